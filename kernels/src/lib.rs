@@ -1,0 +1,1 @@
+//! The CUDA and OpenCL kernel sources of Soklyn.

@@ -1,0 +1,1 @@
+//! The graph, compiler and devices of Soklyn.

@@ -1,0 +1,1 @@
+//! Statically shaped neural networks.

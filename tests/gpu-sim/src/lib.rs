@@ -1,0 +1,1 @@
+//! A stand-in CUDA driver that interprets PTX, for tests.
