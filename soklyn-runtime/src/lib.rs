@@ -1,1 +1,10 @@
-//! The graph, compiler and devices of Soklyn.
+//! The engine of Soklyn: the graph, its gradients, the compiler and the devices.
+//!
+//! Programs depend on the `soklyn` crate. What it does not re-export from here may change in any release.
+
+pub mod device;
+mod error;
+pub mod program;
+pub mod scalar;
+
+pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,85 @@
+//! What a device implements. [`Buffer`](super::Buffer) and [`Runner`](super::Runner) check and lock for it.
+//!
+//! Work on one device takes effect in the order of the calls, whichever threads make them.
+
+use crate::Result;
+use crate::program::{Chain, Program, Storage};
+use std::any::Any;
+use std::sync::Arc;
+
+/// A processor with its own memory.
+pub trait Backend: Any + Send + Sync {
+    /// The name that `SOKLYN_DEVICE` knows it by, such as `cuda:0`. Equal names mean the same device.
+    fn id(&self) -> String;
+
+    /// The hardware's name.
+    fn model(&self) -> String;
+
+    /// Its free and total bytes.
+    fn memory(&self) -> Result<(usize, usize)>;
+
+    /// Waits for all work.
+    fn synchronize(&self) -> Result<()>;
+
+    /// Zeroed memory of at least one byte.
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>>;
+
+    /// Whether products round their own factors; see [`Product::precision`](crate::program::Product::precision).
+    fn has_tensor_cores(&self) -> bool {
+        false
+    }
+
+    /// Whether it can run a chain, and would gain by it. `tensors` already marks the chain's locals.
+    fn accepts_chain(&self, _chain: &Chain, _tensors: &[Storage]) -> bool {
+        false
+    }
+
+    /// Compiles a program, and allocates all that running it needs.
+    fn load(&self, program: &Arc<Program>) -> Result<Box<dyn Executable>>;
+}
+
+/// An allocation. Dropping it while work that uses it is queued must be safe. No method allocates on the host
+/// after its first call.
+pub trait Memory: Any + Send + Sync {
+    /// Copies from the host. It need not wait for the device.
+    ///
+    /// # Safety
+    /// The range is within the allocation, and no other call uses the allocation meanwhile.
+    unsafe fn write(&self, offset: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Waits for earlier work, and copies to the host.
+    ///
+    /// # Safety
+    /// The range is within the allocation, and no other call writes the allocation meanwhile.
+    unsafe fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()>;
+
+    /// Copies the start of another allocation of the same device to the start of this one.
+    ///
+    /// # Safety
+    /// Both hold `bytes`; no other call uses this one, or writes the source, meanwhile.
+    unsafe fn copy_from(&self, source: &dyn Memory, bytes: usize) -> Result<()>;
+}
+
+/// The caller's memory for each slot of a program.
+pub trait Bindings {
+    /// The memory for a slot that some tensor's [`Place::Bound`](crate::program::Place::Bound) names.
+    fn memory(&self, slot: usize) -> &dyn Memory;
+}
+
+/// A loaded program.
+pub trait Executable: Send {
+    /// Starts one run. It need not wait for the device, and allocates nothing after the first call.
+    ///
+    /// The first run refreshes, and so does any after a constant tensor has changed.
+    ///
+    /// # Safety
+    /// Every bound tensor fits its memory, which is on this device. No other call writes that memory meanwhile, or
+    /// uses what the program writes. `words` has the program's length, and its row counts are within capacity.
+    unsafe fn run(&mut self, bindings: &dyn Bindings, words: &[u32], refresh: bool) -> Result<()>;
+
+    /// Runs like [`run`](Self::run) without a refresh, and gives the seconds that each kernel took.
+    ///
+    /// # Safety
+    /// As for `run`, which has been called before.
+    unsafe fn profile(&mut self, bindings: &dyn Bindings, words: &[u32]) -> Result<Vec<f64>>;
+}

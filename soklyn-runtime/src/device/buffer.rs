@@ -1,0 +1,183 @@
+//! Device memory that threads can share.
+
+use super::Device;
+use super::backend::Memory;
+use crate::{Error, Result};
+use parking_lot::RawRwLock;
+use parking_lot::lock_api::RawRwLock as _;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Memory on a device. A clone names the same memory.
+#[derive(Clone)]
+pub struct Buffer(Arc<Allocation>);
+
+struct Allocation {
+    device: Device,
+    memory: Box<dyn Memory>,
+    bytes: usize,
+    gate: Arc<Gate>,
+}
+
+/// The lock and the version of some buffers. A network's parameters share one, so a run takes few locks.
+pub(super) struct Gate {
+    lock: RawRwLock,
+    version: AtomicU64,
+}
+
+impl Buffer {
+    /// Zeroed memory.
+    pub fn new(device: &Device, bytes: usize) -> Result<Self> {
+        Self::with_gate(device, bytes, Arc::new(Gate { lock: RawRwLock::INIT, version: AtomicU64::new(0) }))
+    }
+
+    /// Zeroed memory that shares this buffer's lock and version.
+    pub fn sibling(&self, bytes: usize) -> Result<Self> {
+        Self::with_gate(self.device(), bytes, self.0.gate.clone())
+    }
+
+    fn with_gate(device: &Device, bytes: usize, gate: Arc<Gate>) -> Result<Self> {
+        let memory = device.backend().allocate(bytes.max(1))?;
+        Ok(Self(Arc::new(Allocation { device: device.clone(), memory, bytes, gate })))
+    }
+
+    /// Where it lives.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// Its size.
+    pub fn bytes(&self) -> usize {
+        self.0.bytes
+    }
+
+    /// A number that grows whenever this buffer or a sibling is written.
+    pub fn version(&self) -> u64 {
+        self.0.gate.version.load(Ordering::Relaxed)
+    }
+
+    /// Whether both name the same memory.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether no clone of it exists.
+    pub fn is_unique(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
+    /// Copies from the host, without waiting for the device.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.check_range(offset, bytes.len())?;
+        let mut claims = [self.claim(true)];
+        let _held = Held::new(&mut claims);
+        // SAFETY: the range was checked, and the gate is held exclusively.
+        unsafe { self.memory().write(offset, bytes) }
+    }
+
+    /// Waits for the device, and copies to the host.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.check_range(offset, bytes.len())?;
+        let mut claims = [self.claim(false)];
+        let _held = Held::new(&mut claims);
+        // SAFETY: the range was checked, and the gate keeps writers out.
+        unsafe { self.memory().read(offset, bytes) }
+    }
+
+    /// Copies the first `bytes` of another buffer on the same device.
+    pub fn copy_from(&self, source: &Self, bytes: usize) -> Result<()> {
+        self.device().require_same(source.device())?;
+        self.check_range(0, bytes)?;
+        source.check_range(0, bytes)?;
+        if self.is(source) {
+            return Ok(());
+        }
+        let mut claims = [self.claim(true), source.claim(false)];
+        let _held = Held::new(&mut claims);
+        // SAFETY: the device and both ranges were checked, and both gates are held.
+        unsafe { self.memory().copy_from(source.memory(), bytes) }
+    }
+
+    /// The contents of several buffers at one moment: never half of another thread's step.
+    pub fn read_all(buffers: &[&Self]) -> Result<Vec<Vec<u8>>> {
+        let mut claims: Vec<_> = buffers.iter().map(|buffer| buffer.claim(false)).collect();
+        let _held = Held::new(&mut claims);
+        let read = |buffer: &&Self| {
+            let mut bytes = vec![0; buffer.bytes()];
+            // SAFETY: the range is the whole buffer, and its gate keeps writers out.
+            unsafe { buffer.memory().read(0, &mut bytes) }.map(|()| bytes)
+        };
+        buffers.iter().map(read).collect()
+    }
+
+    /// Writes the starts of several buffers, so that no other thread sees only some of the writes.
+    pub fn write_all(writes: &[(&Self, &[u8])]) -> Result<()> {
+        writes.iter().try_for_each(|(buffer, bytes)| buffer.check_range(0, bytes.len()))?;
+        let mut claims: Vec<_> = writes.iter().map(|(buffer, _)| buffer.claim(true)).collect();
+        let _held = Held::new(&mut claims);
+        // SAFETY: the ranges were checked, and the gates are held exclusively.
+        writes.iter().try_for_each(|(buffer, bytes)| unsafe { buffer.memory().write(0, bytes) })
+    }
+
+    fn check_range(&self, offset: usize, len: usize) -> Result<()> {
+        match offset.checked_add(len) {
+            Some(end) if end <= self.bytes() => Ok(()),
+            _ => Err(Error::invalid(format!("{len} bytes at {offset} do not fit a buffer of {}", self.bytes()))),
+        }
+    }
+
+    pub(super) fn memory(&self) -> &dyn Memory {
+        &*self.0.memory
+    }
+
+    pub(super) fn claim(&self, exclusive: bool) -> Claim {
+        Claim { gate: self.0.gate.clone(), exclusive }
+    }
+}
+
+/// The wish to hold a gate.
+pub(super) struct Claim {
+    gate: Arc<Gate>,
+    exclusive: bool,
+}
+
+/// Held gates, until it is dropped.
+pub(super) struct Held<'a>(&'a [Claim]);
+
+impl<'a> Held<'a> {
+    /// Locks in order of address, so that two threads cannot wait for each other.
+    pub(super) fn new(claims: &'a mut [Claim]) -> Self {
+        claims.sort_unstable_by_key(|claim| (Arc::as_ptr(&claim.gate), !claim.exclusive));
+        for claim in strongest(claims) {
+            if claim.exclusive {
+                claim.gate.lock.lock_exclusive();
+                claim.gate.version.fetch_add(1, Ordering::Relaxed);
+            } else {
+                claim.gate.lock.lock_shared();
+            }
+        }
+        Self(claims)
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        for claim in strongest(self.0) {
+            // SAFETY: `new` took exactly these locks, in these modes.
+            unsafe {
+                if claim.exclusive { claim.gate.lock.unlock_exclusive() } else { claim.gate.lock.unlock_shared() }
+            }
+        }
+    }
+}
+
+/// One claim for each gate of a sorted list: the exclusive one, if there is one.
+fn strongest(claims: &[Claim]) -> impl Iterator<Item = &Claim> {
+    claims.chunk_by(|a, b| Arc::ptr_eq(&a.gate, &b.gate)).map(|same| &same[0])
+}
+
+/// Drops the claims that others already cover.
+pub(super) fn reduce_claims(claims: &mut Vec<Claim>) {
+    claims.sort_unstable_by_key(|claim| (Arc::as_ptr(&claim.gate), !claim.exclusive));
+    claims.dedup_by(|a, b| Arc::ptr_eq(&a.gate, &b.gate));
+}

@@ -1,0 +1,133 @@
+//! Devices, their memory, and running a program on one.
+
+pub mod backend;
+mod buffer;
+pub mod cpu;
+pub mod cuda;
+pub mod opencl;
+mod runner;
+
+pub use buffer::Buffer;
+pub use runner::Runner;
+
+use crate::{Error, ErrorKind, Result};
+use backend::Backend;
+use std::fmt;
+use std::sync::{Arc, Once};
+
+/// Where networks and batches live, and where they are computed. Clones name the same device.
+#[derive(Clone)]
+pub struct Device(Arc<dyn Backend>);
+
+impl Device {
+    /// The processor. `SOKLYN_THREADS` limits the number of threads.
+    pub fn cpu() -> Self {
+        Self(cpu::open())
+    }
+
+    /// The NVIDIA GPU with this number.
+    pub fn cuda(number: usize) -> Result<Self> {
+        cuda::open(number).map(Self)
+    }
+
+    /// The OpenCL device with this number, counting through all platforms with GPUs first.
+    pub fn opencl(number: usize) -> Result<Self> {
+        opencl::open(number).map(Self)
+    }
+
+    /// The first that works of a CUDA GPU, an OpenCL GPU and the CPU.
+    ///
+    /// If it passes over a GPU, it says why on standard error, once. `SOKLYN_DEVICE` (`cpu`, `cuda[:n]` or
+    /// `opencl[:n]`) overrides the choice, and is an error if that device is missing.
+    pub fn best() -> Result<Self> {
+        match std::env::var_os("SOKLYN_DEVICE").filter(|name| !name.is_empty()) {
+            Some(name) => Self::named(&name.to_string_lossy())
+                .map_err(|error| Error::new(error.kind(), format!("SOKLYN_DEVICE is `{}`: {error}", name.display()))),
+            None => Ok(Self::first_usable()),
+        }
+    }
+
+    fn first_usable() -> Self {
+        static EXPLAINED: Once = Once::new();
+        let cuda = (0..cuda::gpu_count()).map(Self::cuda);
+        let opencl = std::iter::once_with(opencl::gpu_count).flat_map(|count| (0..count).map(Self::opencl));
+        let mut reasons = Vec::new();
+        let usable = cuda.chain(opencl).find_map(|device| device.map_err(|error| reasons.push(error)).ok());
+        let device = usable.unwrap_or_else(Self::cpu);
+        if let Some(reason) = reasons.first() {
+            EXPLAINED.call_once(|| eprintln!("soklyn: using {device}, because a GPU cannot be used: {reason}"));
+        }
+        device
+    }
+
+    fn named(name: &str) -> Result<Self> {
+        let name = name.trim().to_lowercase();
+        let (kind, number) = name.split_once(':').unwrap_or((&name, "0"));
+        match (kind, number.parse()) {
+            ("cpu", Ok(0)) => Ok(Self::cpu()),
+            ("cuda", Ok(number)) => Self::cuda(number),
+            ("opencl", Ok(number)) => Self::opencl(number),
+            _ => Err(Error::invalid("no such device; use `cpu`, `cuda`, `cuda:N`, `opencl` or `opencl:N`")),
+        }
+    }
+
+    /// Every device that works: CUDA GPUs, then OpenCL devices, then the CPU.
+    pub fn all() -> Vec<Self> {
+        let gpus = (0..cuda::gpu_count()).map(Self::cuda).chain((0..opencl::device_count()).map(Self::opencl));
+        gpus.flatten().chain([Self::cpu()]).collect()
+    }
+
+    /// What `SOKLYN_DEVICE` calls it, then its model: `cuda:0 (NVIDIA H100)`.
+    pub fn name(&self) -> String {
+        format!("{} ({})", self.0.id(), self.0.model())
+    }
+
+    /// Its free and total memory, in bytes.
+    pub fn memory(&self) -> Result<(usize, usize)> {
+        self.0.memory()
+    }
+
+    /// Waits until all work given to it is done.
+    pub fn synchronize(&self) -> Result<()> {
+        self.0.synchronize()
+    }
+
+    #[doc(hidden)]
+    pub fn from_backend(backend: Arc<dyn Backend>) -> Self {
+        Self(backend)
+    }
+
+    #[doc(hidden)]
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.0
+    }
+
+    #[doc(hidden)]
+    pub fn require_same(&self, other: &Self) -> Result<()> {
+        if self == other {
+            return Ok(());
+        }
+        let message = format!("values on {self} and on {other} cannot be combined; make them all on one device");
+        Err(Error::new(ErrorKind::Invalid, message))
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0.id() == other.0.id()
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.name())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.name())
+    }
+}

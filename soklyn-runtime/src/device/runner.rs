@@ -1,0 +1,193 @@
+//! A loaded program with the buffers that it works on: the safe way to run one.
+
+use super::backend::{Bindings, Executable, Memory};
+use super::buffer::{Claim, Held, reduce_claims};
+use super::{Buffer, Device};
+use crate::program::{Extent, Kernel, Place, Program, RowRule};
+use crate::{Error, Result};
+use std::sync::Arc;
+
+/// Runs one program, again and again, without allocating.
+pub struct Runner {
+    device: Device,
+    program: Arc<Program>,
+    // Before `slots`, so that it is dropped while the memory that it names is still alive.
+    executable: Box<dyn Executable>,
+    slots: Slots,
+    words: Vec<u32>,
+    /// For each word, the most rows that it may hold; `None` if it is no row count.
+    capacities: Vec<Option<usize>>,
+    /// The gates of the bound buffers; empty when a binding has changed since they were collected.
+    claims: Vec<Claim>,
+    /// The summed versions of the constant buffers at the last refresh.
+    refreshed_at: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+struct Slot {
+    buffer: Option<Buffer>,
+    /// 0 if the program does not use the slot.
+    bytes: usize,
+    written: bool,
+    constant: bool,
+}
+
+struct Slots(Vec<Slot>);
+
+impl Bindings for Slots {
+    fn memory(&self, slot: usize) -> &dyn Memory {
+        self.0[slot].buffer.as_ref().expect("the runner checks that every used slot is bound").memory()
+    }
+}
+
+impl Runner {
+    /// Loads a program that the compiler made for this device. Row counts start at their capacity.
+    pub fn new(device: &Device, program: Program) -> Result<Self> {
+        let program = Arc::new(program);
+        let mut slots = Vec::new();
+        let mut capacities = vec![None; program.words];
+        for kernel in program.prepare.iter().chain(&program.kernels) {
+            let uses = kernel.reads().into_iter().map(|id| (id, false));
+            for (id, written) in uses.chain(kernel.writes().into_iter().map(|id| (id, true))) {
+                let tensor = program.tensors[id];
+                if let Place::Bound(index) = tensor.place {
+                    slots.resize(slots.len().max(index + 1), Slot::default());
+                    let slot = &mut slots[index];
+                    slot.bytes = slot.bytes.max(tensor.bytes());
+                    slot.written |= written;
+                    slot.constant |= tensor.constant;
+                }
+            }
+            for extent in extents(kernel) {
+                if let Some(live) = extent.live {
+                    let rows = extent.capacity / live.per_row;
+                    capacities[live.word] = Some(capacities[live.word].map_or(rows, |known: usize| known.min(rows)));
+                }
+            }
+        }
+        Ok(Self {
+            device: device.clone(),
+            executable: device.backend().load(&program)?,
+            words: capacities.iter().map(|rows| rows.unwrap_or(0) as u32).collect(),
+            claims: Vec::with_capacity(slots.len()),
+            slots: Slots(slots),
+            refreshed_at: None,
+            capacities,
+            program,
+        })
+    }
+
+    /// The program, which prints as a list of its kernels.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Gives a slot its buffer for the runs that follow. A slot that the program does not use ignores it.
+    pub fn bind(&mut self, slot: usize, buffer: &Buffer) -> Result<()> {
+        let Some(slot) = self.slots.0.get_mut(slot).filter(|slot| slot.bytes > 0) else {
+            return self.device.require_same(buffer.device());
+        };
+        if slot.buffer.as_ref().is_some_and(|bound| bound.is(buffer)) {
+            return Ok(());
+        }
+        self.device.require_same(buffer.device())?;
+        if buffer.bytes() < slot.bytes {
+            return Err(Error::invalid(format!("a buffer of {} bytes cannot hold {}", buffer.bytes(), slot.bytes)));
+        }
+        slot.buffer = Some(buffer.clone());
+        if slot.constant {
+            self.refreshed_at = None;
+        }
+        self.claims.clear();
+        Ok(())
+    }
+
+    /// Lets go of every buffer, so that a runner kept in a cache keeps no one's memory alive.
+    pub fn unbind_all(&mut self) {
+        self.slots.0.iter_mut().for_each(|slot| slot.buffer = None);
+        self.claims.clear();
+        self.refreshed_at = None;
+    }
+
+    /// Sets one of the host's words for the runs that follow.
+    pub fn set_word(&mut self, word: usize, bits: u32) {
+        self.words[word] = bits;
+    }
+
+    /// Starts a run, without waiting for the device.
+    pub fn run(&mut self) -> Result<()> {
+        self.check()?;
+        let _held = Held::new(&mut self.claims);
+        let constants = self.slots.0.iter().filter(|slot| slot.constant).filter_map(|slot| slot.buffer.as_ref());
+        let version = Some(constants.map(Buffer::version).sum());
+        // SAFETY: `bind` checked devices and sizes, `check` the row counts and aliasing, and the gates are held.
+        unsafe { self.executable.run(&self.slots, &self.words, version != self.refreshed_at) }?;
+        self.refreshed_at = version;
+        Ok(())
+    }
+
+    /// Runs twice, and gives the seconds that each kernel took the second time.
+    pub fn profile(&mut self) -> Result<Vec<f64>> {
+        self.run()?;
+        let _held = Held::new(&mut self.claims);
+        // SAFETY: as in `run`, which has just made its checks on the same bindings and words.
+        unsafe { self.executable.profile(&self.slots, &self.words) }
+    }
+
+    fn check(&mut self) -> Result<()> {
+        for rule in &self.program.row_rules {
+            match *rule {
+                RowRule::Equal(a, b) if self.words[a] != self.words[b] => {
+                    let (a, b) = (self.words[a], self.words[b]);
+                    return Err(Error::invalid(format!(
+                        "batches of {a} and {b} rows meet row by row; write the same number of rows to both"
+                    )));
+                }
+                RowRule::Full { word, rows } if self.words[word] as usize != rows => {
+                    return Err(Error::invalid(format!(
+                        "a batch holds {} of its {rows} rows, but an operation cuts, joins or moves its first axis; \
+                         fill the batch",
+                        self.words[word]
+                    )));
+                }
+                _ => {}
+            }
+        }
+        for (&rows, capacity) in self.words.iter().zip(&self.capacities) {
+            if let Some(capacity) = capacity.filter(|&capacity| rows == 0 || rows as usize > capacity) {
+                return Err(Error::invalid(format!("a batch holds {rows} rows; write between 1 and {capacity} to it")));
+            }
+        }
+        if self.claims.is_empty() {
+            self.collect_claims()?;
+        }
+        Ok(())
+    }
+
+    fn collect_claims(&mut self) -> Result<()> {
+        let used = || self.slots.0.iter().enumerate().filter(|(_, slot)| slot.bytes > 0);
+        if let Some((index, _)) = used().find(|(_, slot)| slot.buffer.is_none()) {
+            return Err(Error::invalid(format!("slot {index} of a program has no buffer")));
+        }
+        let bound = || used().filter_map(|(_, slot)| Some((slot.buffer.as_ref()?, slot.written)));
+        for (buffer, _) in bound().filter(|&(_, written)| written) {
+            if bound().filter(|(other, _)| other.is(buffer)).count() > 1 {
+                return Err(Error::invalid("one buffer is both an input and a result of a run; copy it first"));
+            }
+        }
+        self.claims.extend(bound().map(|(buffer, written)| buffer.claim(written)));
+        reduce_claims(&mut self.claims);
+        Ok(())
+    }
+}
+
+fn extents(kernel: &Kernel) -> Vec<Extent> {
+    match kernel {
+        Kernel::Loops(loops) => loops.iter().map(|each| each.rows).collect(),
+        Kernel::Product(product) => vec![product.batch, product.m, product.k],
+        Kernel::Convolution(convolution) => vec![convolution.images],
+        Kernel::Pool(pool) => vec![pool.images],
+        Kernel::Scatter(scatter) => vec![scatter.outer, scatter.count],
+        Kernel::Chain(chain) => vec![chain.rows],
+    }
+}

@@ -1,0 +1,269 @@
+//! The kinds of kernel that a device implements.
+
+use super::{Body, Extent, Register, Strides, TensorId};
+use crate::scalar::Precision;
+
+/// One launch.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Kernel {
+    /// Loops that do not depend on each other, such as the updates of all parameters.
+    Loops(Vec<Loop>),
+    /// A matrix product.
+    Product(Product),
+    /// A convolution, or one of its two transposes.
+    Convolution(Convolution),
+    /// Pooling, or its transpose.
+    Pool(Pool),
+    /// Sums into indexed places.
+    Scatter(Scatter),
+    /// Kernels that run a tile of rows at a time.
+    Chain(Chain),
+}
+
+/// A body evaluated at every row and column: a map, a row kernel, a column reduction, or all three.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Loop {
+    /// The number of rows.
+    pub rows: Extent,
+    /// The number of columns.
+    pub cols: usize,
+    /// Column reductions start anew after this many rows, which divides the row count. `None` joins all rows.
+    pub segment: Option<usize>,
+    /// A register that is the same everywhere. If it is 0, the loop has no effect.
+    pub guard: Option<Register>,
+    /// What to compute.
+    pub body: Body,
+}
+
+/// A row-major tensor that starts at an element of a stored one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Operand {
+    /// The stored tensor.
+    pub tensor: TensorId,
+    /// Its first element.
+    pub offset: usize,
+}
+
+/// A stack of matrices. At least one of the two strides is 1, and neither is 0.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Matrix {
+    /// The stored tensor.
+    pub tensor: TensorId,
+    /// The first element of the first matrix.
+    pub offset: usize,
+    /// From the number of a matrix to its first element.
+    pub batch: Strides,
+    /// Elements between rows.
+    pub row_stride: usize,
+    /// Elements between columns.
+    pub col_stride: usize,
+}
+
+/// `a[m, k] · b[k, n]` for each of a batch. At most one of the three extents is live.
+///
+/// The epilogue has `batch * m` rows and `n` columns.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Product {
+    /// The number of products.
+    pub batch: Extent,
+    /// Rows of `a`.
+    pub m: Extent,
+    /// Columns of `b`.
+    pub n: usize,
+    /// The length of each sum.
+    pub k: Extent,
+    /// The left factor.
+    pub a: Matrix,
+    /// The right factor.
+    pub b: Matrix,
+    /// `F32` unless the device has tensor cores. Then `F16` and `Bf16` factors are stored in that type, and
+    /// `Tf32` factors are `f32` for the kernel to round.
+    pub precision: Precision,
+    /// What becomes of each sum.
+    pub epilogue: Body,
+}
+
+/// A window sliding over an image. Each pair is height, then width.
+///
+/// Output `o` and tap `t` meet input `o * stride + t * dilation - padding`, unless that is outside the image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    /// The size of the image.
+    pub input: [usize; 2],
+    /// The number of positions of the window.
+    pub output: [usize; 2],
+    /// The number of taps.
+    pub kernel: [usize; 2],
+    /// The distance between positions.
+    pub stride: [usize; 2],
+    /// The distance between taps.
+    pub dilation: [usize; 2],
+    /// The padding above and to the left. That below and to the right follows from `output`.
+    pub padding: [usize; 2],
+}
+
+impl Window {
+    /// The input coordinate that an output coordinate and a tap meet along an axis.
+    #[inline]
+    pub fn source(&self, axis: usize, output: usize, tap: usize) -> Option<usize> {
+        let padded = output * self.stride[axis] + tap * self.dilation[axis];
+        padded.checked_sub(self.padding[axis]).filter(|&input| input < self.input[axis])
+    }
+}
+
+/// Which of a convolution's three tensors is computed from the other two.
+///
+/// They are `x[images, input.., in_channels]`, `w[kernel.., in_channels / groups, out_channels]` and
+/// `y[images, output.., out_channels]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ConvPass {
+    /// `y` from `x` and `w`.
+    Forward,
+    /// The gradient of `x` from that of `y`, and `w`.
+    Input,
+    /// The gradient of `w` from `x` and the gradient of `y`.
+    Weight,
+}
+
+/// A channels-last convolution. The epilogue's columns are the result's last axis, and its rows all the others.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Convolution {
+    /// What is computed.
+    pub pass: ConvPass,
+    /// The number of images.
+    pub images: Extent,
+    /// The geometry of the forward pass.
+    pub window: Window,
+    /// The channels of `x`.
+    pub in_channels: usize,
+    /// The channels of `y`.
+    pub out_channels: usize,
+    /// Both sets of channels split into this many equal runs, and only matching runs meet.
+    pub groups: usize,
+    /// The two known tensors, in the order that [`ConvPass`] names them.
+    pub operands: [Operand; 2],
+    /// As for a [`Product`].
+    pub precision: Precision,
+    /// What becomes of each sum.
+    pub epilogue: Body,
+}
+
+/// What a [`Pool`] computes. Positions are `u32` tap numbers, row-major, in the shape of the pooled image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PoolPass {
+    /// The largest in each window, with a NaN larger than all. Writes the position of the first such, if asked.
+    Max(Option<Operand>),
+    /// The element of each window at the given position.
+    Take(Operand),
+    /// The transpose of `Take`: each pixel sums the pooled values whose position names it.
+    Put(Operand),
+    /// The sum of each window.
+    Sum,
+    /// The transpose of `Sum`: each pixel sums the pooled values whose window covers it.
+    Spread,
+}
+
+/// Channels-last pooling. The epilogue's columns are the channels, and its rows the pixels of the result.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pool {
+    /// What is computed.
+    pub pass: PoolPass,
+    /// The number of images.
+    pub images: Extent,
+    /// The geometry of the forward pass. Every window meets the image.
+    pub window: Window,
+    /// The number of channels.
+    pub channels: usize,
+    /// The image, or for a transpose the pooled image.
+    pub source: Operand,
+    /// What becomes of each result.
+    pub epilogue: Body,
+}
+
+/// `output[o, t, i]` is the sum, in order of `j`, of those `values[o, j, i]` whose index is `t`; 0 if none is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scatter {
+    /// The range of `o`.
+    pub outer: Extent,
+    /// The range of `j`.
+    pub count: Extent,
+    /// The range of `i`.
+    pub inner: usize,
+    /// The range of `t`. Every index is within it.
+    pub targets: usize,
+    /// What is summed.
+    pub values: Operand,
+    /// The `u32` indices: `[o, j, i]`, or `[o, j]` if they are shared.
+    pub indices: Operand,
+    /// Whether one index serves every `i`, as for an embedding.
+    pub shared_indices: bool,
+    /// The result.
+    pub output: Operand,
+}
+
+/// A run of kernels in which no row depends on another, so that a tile of rows can pass through them all.
+///
+/// Each step is one of:
+///
+/// - a product with a batch of 1 whose `m` is `rows`, and whose `b` is not written in the chain;
+/// - a single loop over `rows`, with no segments and no guard;
+/// - a product with a batch of 1 whose `k` is `rows`: the gradient of a weight.
+///
+/// No step reads the result of a column reduction or of the last kind of product. Those add up over the tiles,
+/// and the epilogue of such a product runs once, at the end; it reads nothing that the chain writes.
+/// Every other tensor that the chain writes is row-major with `rows.capacity` rows, and row `r` of a step
+/// touches only its row `r`. Those that nothing else reads are [`Local`](super::Place::Local).
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Chain {
+    /// The number of rows.
+    pub rows: Extent,
+    /// The kernels, in order.
+    pub steps: Vec<Kernel>,
+}
+
+impl Kernel {
+    /// Its bodies: those of its loops, or its epilogue.
+    pub fn bodies(&self) -> Vec<&Body> {
+        match self {
+            Self::Loops(loops) => loops.iter().map(|each| &each.body).collect(),
+            Self::Product(Product { epilogue, .. })
+            | Self::Convolution(Convolution { epilogue, .. })
+            | Self::Pool(Pool { epilogue, .. }) => vec![epilogue],
+            Self::Scatter(_) => Vec::new(),
+            Self::Chain(chain) => chain.steps.iter().flat_map(Self::bodies).collect(),
+        }
+    }
+
+    /// The tensors that it reads, in order of their numbers.
+    pub fn reads(&self) -> Vec<TensorId> {
+        let operands = match self {
+            Self::Loops(_) => Vec::new(),
+            Self::Product(product) => vec![product.a.tensor, product.b.tensor],
+            Self::Convolution(convolution) => convolution.operands.map(|operand| operand.tensor).to_vec(),
+            Self::Pool(pool) => match pool.pass {
+                PoolPass::Take(positions) | PoolPass::Put(positions) => vec![pool.source.tensor, positions.tensor],
+                _ => vec![pool.source.tensor],
+            },
+            Self::Scatter(scatter) => vec![scatter.values.tensor, scatter.indices.tensor],
+            Self::Chain(chain) => chain.steps.iter().flat_map(Self::reads).collect(),
+        };
+        distinct(operands, self.bodies().into_iter().flat_map(Body::reads))
+    }
+
+    /// The tensors that it writes, in order of their numbers.
+    pub fn writes(&self) -> Vec<TensorId> {
+        let results = match self {
+            Self::Pool(Pool { pass: PoolPass::Max(Some(result)), .. })
+            | Self::Scatter(Scatter { output: result, .. }) => vec![result.tensor],
+            _ => Vec::new(),
+        };
+        distinct(results, self.bodies().into_iter().flat_map(Body::writes))
+    }
+}
+
+fn distinct(mut tensors: Vec<TensorId>, more: impl Iterator<Item = TensorId>) -> Vec<TensorId> {
+    tensors.extend(more);
+    tensors.sort_unstable();
+    tensors.dedup();
+    tensors
+}

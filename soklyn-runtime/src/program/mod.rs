@@ -1,0 +1,102 @@
+//! What the compiler hands to a device: kernels in order, over tensors whose places are fixed.
+//!
+//! A device implements the kinds in [`Kernel`] and nothing else. It may rely on these rules:
+//!
+//! - Every access stays within its tensor, and no tensor has more than [`MAX_ELEMENTS`] elements or none.
+//! - No kernel reads what it writes, but for a [`Loop`] that updates an element in place, and a [`Chain`].
+//!
+//! And it must keep these:
+//!
+//! - Rows past the live count of an [`Extent`] are neither read nor written. They may hold anything.
+//! - A result repeats bit for bit: work is split by shape alone, and partial sums add in a fixed order.
+
+mod access;
+mod body;
+mod display;
+mod kernel;
+
+pub use access::{Access, Axis, Extent, Live, Strides, Variation};
+pub use body::{Body, Effect, Instruction, Register};
+pub use display::Bytes;
+pub use kernel::{
+    Chain, ConvPass, Convolution, Kernel, Loop, Matrix, Operand, Pool, PoolPass, Product, Scatter, Window,
+};
+
+use crate::scalar::DType;
+
+/// The most elements in one tensor, so that kernels can index with 32 bits, signed or not.
+pub const MAX_ELEMENTS: usize = i32::MAX as usize;
+
+/// Every arena offset, and the start of every buffer, is a multiple of this many bytes.
+pub const ALIGNMENT: usize = 256;
+
+/// An index into [`Program::tensors`].
+pub type TensorId = usize;
+
+/// A compiled computation, ready for [`Runner::new`](crate::device::Runner::new).
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    /// Every tensor that a kernel names.
+    pub tensors: Vec<Storage>,
+    /// Kernels that fill constant tensors. They run before `kernels`, and only in a run that refreshes.
+    pub prepare: Vec<Kernel>,
+    /// The kernels of one run, in order.
+    pub kernels: Vec<Kernel>,
+    /// The size of the arena, which the device allocates when it loads the program.
+    pub arena_bytes: usize,
+    /// How many 32-bit words the host passes to each run.
+    pub words: usize,
+    /// How many flags there are.
+    pub flags: usize,
+    /// What the row counts among the words must satisfy. The runner checks these; a device need not.
+    pub row_rules: Vec<RowRule>,
+}
+
+/// One tensor of a program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Storage {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The number of its elements.
+    pub len: usize,
+    /// Where it lives.
+    pub place: Place,
+    /// It changes only before a run that refreshes, so a device may keep a packed copy between runs.
+    pub constant: bool,
+}
+
+impl Storage {
+    /// Its size.
+    pub fn bytes(&self) -> usize {
+        self.len * self.dtype.bytes()
+    }
+}
+
+/// Where a tensor lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// At the start of the caller's buffer in this slot. The buffer may differ from run to run.
+    Bound(usize),
+    /// At this byte offset in the arena. Tensors that are never alive together overlap.
+    Arena(usize),
+    /// This one of the host's words: a row count or a rate. Words seldom change between runs.
+    Word(usize),
+    /// This one of the `f32` flags, which the device sets to zero before each run.
+    Flag(usize),
+    /// Inside one [`Chain`], which keeps a tile of its rows wherever it likes.
+    Local,
+}
+
+/// A condition on the row counts of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowRule {
+    /// Two batches meet row by row, so these two words must be equal.
+    Equal(usize, usize),
+    /// An operation moved or cut the batch axis, so this word must be the batch's capacity.
+    Full {
+        /// The word that holds the row count.
+        word: usize,
+        /// The capacity.
+        rows: usize,
+    },
+}
