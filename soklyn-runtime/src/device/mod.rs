@@ -4,6 +4,7 @@ pub mod backend;
 mod buffer;
 pub mod cpu;
 pub mod cuda;
+pub mod gpu;
 pub mod opencl;
 mod runner;
 

@@ -1,0 +1,30 @@
+//! What CUDA and OpenCL share: turning a [`Kernel`] into launches for a [`Target`]. Nothing here calls a driver.
+
+pub mod chain;
+mod evaluation;
+mod launch;
+mod operations;
+pub mod product;
+mod source;
+mod target;
+mod template;
+
+pub use evaluation::{Columns, Evaluation, epilogue};
+pub use launch::{Argument, Launch};
+pub use operations::{identity, join, offset_of, storage_type};
+pub use source::{Local, Source};
+pub use target::{Dialect, Target};
+pub use template::splice;
+
+use crate::program::{Kernel, Storage};
+use crate::{Error, Result};
+
+/// The launches that carry out a kernel, in order.
+pub fn plan(kernel: &Kernel, tensors: &[Storage], target: &Target) -> Result<Vec<Launch>> {
+    match kernel {
+        Kernel::Product(product) => product::plan(product, tensors, target),
+        Kernel::Convolution(convolution) => product::plan_convolution(convolution, tensors, target),
+        Kernel::Chain(chain) => chain::plan(chain, tensors, target),
+        other => Err(Error::invalid(format!("no GPU kernel for {other}"))),
+    }
+}
