@@ -2,8 +2,10 @@
 //!
 //! Programs depend on the `soklyn` crate. What it does not re-export from here may change in any release.
 
+pub mod compile;
 pub mod device;
 mod error;
+pub mod graph;
 pub mod program;
 pub mod scalar;
 

@@ -1,0 +1,280 @@
+//! The graph that layers trace into, at compile time to check them and at run time to record them.
+//!
+//! Tracing never panics. The first mistake is kept, the operation returns one of its inputs, and tracing goes on.
+
+mod gradient;
+mod message;
+mod node;
+mod parameter;
+mod record;
+mod scope;
+mod shape;
+mod value;
+
+pub use gradient::{Backward, GradientRule, gradients};
+pub use message::Message;
+pub use node::{MAX_INPUTS, Node, NodeId, Op, PoolOp, Rule};
+pub use parameter::{Init, Name, Param, Parameter, Role};
+pub use record::{CheckSpace, Recording, record};
+pub use scope::{Layer, Scope};
+pub use shape::{MAX_RANK, Order, Shape, Type};
+pub use value::{Sliding, Value};
+
+use crate::program::{Live, MAX_ELEMENTS};
+use crate::scalar::DType;
+use std::cell::Cell;
+
+/// The flag that an index out of range raises. Every graph has it.
+pub const INDEX_FLAG: usize = 0;
+
+/// Whether layers behave as in training or as in prediction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Dropout drops, and batch norms use and update the statistics of the batch.
+    Train,
+    /// Dropout does nothing, and batch norms use their running statistics.
+    Eval,
+}
+
+/// A list that counts what it has no room for.
+struct Table<'s, T> {
+    cells: &'s [Cell<T>],
+    len: Cell<usize>,
+}
+
+impl<'s, T: Copy> Table<'s, T> {
+    const fn new(cells: &'s [Cell<T>]) -> Self {
+        Self { cells, len: Cell::new(0) }
+    }
+
+    const fn push(&self, item: T) -> usize {
+        let index = next(&self.len);
+        if index < self.cells.len() {
+            self.cells[index].replace(item);
+        }
+        index
+    }
+
+    const fn get(&self, index: usize) -> Option<T> {
+        if index < self.len.get() && index < self.cells.len() { Some(self.cells[index].get()) } else { None }
+    }
+
+    const fn overflowed(&self) -> bool {
+        self.len.get() > self.cells.len()
+    }
+
+    fn to_vec(&self) -> Vec<T> {
+        self.cells.iter().take(self.len.get()).map(Cell::get).collect()
+    }
+}
+
+const fn next(counter: &Cell<usize>) -> usize {
+    counter.replace(counter.get() + 1)
+}
+
+/// A graph under construction. Get one from [`record`], or from [`CheckSpace::graph`] at compile time.
+pub struct Graph<'s> {
+    nodes: Table<'s, Node>,
+    parameters: Table<'s, Parameter>,
+    layers: Table<'s, Layer>,
+    /// An open hash table of parameter numbers plus one, by name; longer than `parameters`.
+    names: &'s [Cell<u32>],
+    /// By parameter number.
+    frozen: &'s [bool],
+    path: Cell<Name>,
+    failed: Cell<bool>,
+    failure: Cell<Message>,
+    mode: Cell<Mode>,
+    trained_elements: Cell<usize>,
+    slots: Cell<usize>,
+    words: Cell<usize>,
+    flags: Cell<usize>,
+    random_key: Cell<Option<NodeId>>,
+    random_draws: Cell<usize>,
+}
+
+impl<'s> Graph<'s> {
+    const fn new(
+        nodes: &'s [Cell<Node>],
+        parameters: &'s [Cell<Parameter>],
+        layers: &'s [Cell<Layer>],
+        names: &'s [Cell<u32>],
+        frozen: &'s [bool],
+    ) -> Self {
+        Self {
+            nodes: Table::new(nodes),
+            parameters: Table::new(parameters),
+            layers: Table::new(layers),
+            names,
+            frozen,
+            path: Cell::new(Name::EMPTY),
+            failed: Cell::new(false),
+            failure: Cell::new(Message::EMPTY),
+            mode: Cell::new(Mode::Eval),
+            trained_elements: Cell::new(0),
+            slots: Cell::new(0),
+            words: Cell::new(0),
+            flags: Cell::new(INDEX_FLAG + 1),
+            random_key: Cell::new(None),
+            random_draws: Cell::new(0),
+        }
+    }
+
+    /// Adds a node whose type the caller has worked out.
+    pub const fn push(&self, op: Op, inputs: &[NodeId], mut ty: Type) -> Value<'_> {
+        let elements = ty.elements();
+        if elements == 0 || elements > MAX_ELEMENTS {
+            let shape = Message::new("a tensor of shape ").shape(ty.shape.dims());
+            self.fail(match elements {
+                0 => shape.text(" is empty; every axis needs a size of at least 1"),
+                _ => {
+                    shape.text(" has more than ").number(MAX_ELEMENTS).text(" elements, the most that a kernel indexes")
+                }
+            });
+            ty = Type::scalar(ty.dtype);
+        }
+        let id = if self.is_checking() { 0 } else { self.nodes.push(Node::new(op, inputs, ty)) };
+        Value::new(self, id, ty)
+    }
+
+    /// Whether only shapes and parameters matter, as at compile time. No node is kept.
+    pub const fn is_checking(&self) -> bool {
+        self.nodes.cells.is_empty()
+    }
+
+    /// Keeps the first mistake, with the name of the layer being traced.
+    pub const fn fail(&self, message: Message) {
+        if !self.failed.replace(true) {
+            let path = self.path.get();
+            let place = Message::new("layer `").text(path.as_str()).text("`: ");
+            self.failure.replace(if path.as_str().is_empty() { message } else { place.text(message.as_str()) });
+        }
+    }
+
+    /// Whether there has been a mistake.
+    pub const fn has_failed(&self) -> bool {
+        self.failed.get()
+    }
+
+    /// The first mistake; empty if there is none.
+    pub const fn failure(&self) -> Message {
+        self.failure.get()
+    }
+
+    /// Sets the mode for what is traced next. It starts as `Eval`.
+    pub const fn set_mode(&self, mode: Mode) {
+        self.mode.replace(mode);
+    }
+
+    /// Sets the `u32` scalar from which random numbers are derived. Without one, they are those of key 0.
+    pub const fn set_random_key(&self, key: Value<'_>) {
+        self.random_key.replace(Some(key.id()));
+    }
+
+    /// The number of elements in the trained parameters declared so far.
+    pub const fn trained_elements(&self) -> usize {
+        self.trained_elements.get()
+    }
+
+    /// A new slot for one of the caller's buffers.
+    pub const fn new_slot(&self) -> usize {
+        next(&self.slots)
+    }
+
+    /// A new word for the host to set.
+    pub const fn new_word(&self) -> usize {
+        next(&self.words)
+    }
+
+    /// A new flag.
+    pub const fn new_flag(&self) -> usize {
+        next(&self.flags)
+    }
+
+    /// The contents of the buffer in a slot.
+    pub const fn input(&self, slot: usize, ty: Type) -> Value<'_> {
+        self.push(Op::Input(slot), &[], ty)
+    }
+
+    /// Up to `capacity` samples in a slot, their number in a word. The value hides its batch axis.
+    pub const fn batch(&self, slot: usize, word: usize, capacity: usize, sample: &[usize], dtype: DType) -> Value<'_> {
+        let shape = match Shape::new(sample) {
+            Some(sample) if sample.rank() < MAX_RANK => sample.inserted(0, capacity).unwrap(),
+            _ => {
+                self.fail(Message::new("a sample has at most ").number(MAX_RANK - 1).text(" axes"));
+                Shape::of([1])
+            }
+        };
+        let rows = if capacity > 1 { Some(Live { word, per_row: 1 }) } else { None };
+        self.input(slot, Type { dtype, shape, rows }).hide_batch()
+    }
+
+    /// The scalar that the host puts in a word.
+    pub const fn word(&self, word: usize, dtype: DType) -> Value<'_> {
+        self.push(Op::Word(word), &[], Type::scalar(dtype))
+    }
+
+    /// 1 if the flag is raised anywhere in the graph, else 0.
+    pub const fn flag(&self, flag: usize) -> Value<'_> {
+        self.push(Op::Flag(flag), &[], Type::scalar(DType::F32))
+    }
+
+    /// Raises a flag if a condition holds at any element.
+    pub const fn raise(&self, flag: usize, condition: Value<'_>) {
+        self.push(Op::Raise(flag), &[condition.id(), condition.id()], condition.ty());
+    }
+
+    /// An `f32` scalar.
+    pub const fn constant(&self, value: f32) -> Value<'_> {
+        self.push(Op::Constant(value.to_bits()), &[], Type::scalar(DType::F32))
+    }
+
+    /// A `u32` scalar.
+    pub const fn integer(&self, value: u32) -> Value<'_> {
+        self.push(Op::Constant(value), &[], Type::scalar(DType::U32))
+    }
+
+    /// Makes a value a result, and returns the slot for the buffer that receives it.
+    pub const fn output(&self, value: Value<'_>) -> usize {
+        let slot = self.new_slot();
+        self.push(Op::Store(slot), &[value.id()], value.ty());
+        slot
+    }
+
+    /// When the run ends, replaces an [`input`](Self::input) with a value of its type, unless the scalar `guard`
+    /// is 0. Assign each input at most once.
+    pub const fn assign(&self, state: Value<'_>, value: Value<'_>, guard: Value<'_>) {
+        let fits = state.ty().shape.same(&value.ty().shape) && state.is_f32() == value.is_f32();
+        if !fits || guard.ty().elements() != 1 {
+            let message = Message::new("a value of shape ").shape(value.ty().shape.dims());
+            return self.fail(message.text(" cannot replace one of shape ").shape(state.ty().shape.dims()));
+        }
+        self.push(Op::Assign, &[state.id(), value.retyped(state.ty()).id(), guard.id()], state.ty());
+    }
+
+    /// The node with this number; `None` if the graph is only checking, or is out of room and will be traced again.
+    pub const fn node(&self, id: NodeId) -> Option<Node> {
+        self.nodes.get(id)
+    }
+
+    /// The value of a node, with every axis showing.
+    pub const fn value(&self, id: NodeId) -> Value<'_> {
+        Value::new(self, id, if let Some(node) = self.node(id) { node.ty } else { Type::scalar(DType::F32) })
+    }
+
+    /// The parameters declared so far, in order.
+    pub fn parameters(&self) -> Vec<Parameter> {
+        self.parameters.to_vec()
+    }
+
+    /// The layers traced so far, in the order in which they ended.
+    pub fn layers(&self) -> Vec<Layer> {
+        self.layers.to_vec()
+    }
+
+    /// The statistics that layers have asked to [`update`](Value::update), each with its new value.
+    pub fn updates(&self) -> Vec<(Value<'_>, Value<'_>)> {
+        let updates = (0..self.nodes.len.get()).filter_map(|id| self.node(id)).filter(|node| node.op == Op::Update);
+        updates.map(|node| (self.value(node.input(0)), self.value(node.input(1)))).collect()
+    }
+}

@@ -1,0 +1,167 @@
+//! The operations of which every layer, loss, gradient and optimizer is made.
+
+use super::{GradientRule, Order, Type};
+use crate::program::{ConvPass, Window};
+use crate::scalar::{Binary, DType, Reduction, Unary};
+use std::hash::{Hash, Hasher};
+
+/// The position of a node in its graph. A node's inputs come before it.
+pub type NodeId = usize;
+
+/// The most inputs of one node.
+pub const MAX_INPUTS: usize = 8;
+
+/// What a node computes. Sizes that the node's own type gives are not repeated here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The contents of the caller's buffer in this slot when the run starts.
+    Input(usize),
+    /// One of the host's words.
+    Word(usize),
+    /// 1 if any `Raise` in the graph raised this flag, else 0. No `Raise` may depend on it.
+    Flag(usize),
+    /// These bits, at every element.
+    Constant(u32),
+    /// Each element's own row-major position, as `u32`.
+    Iota,
+
+    /// Element-wise. The inputs of this and the next two have the node's shape: broadcasts are explicit.
+    Unary(Unary),
+    /// Element-wise.
+    Binary(Binary),
+    /// Element-wise: the second input where the first is not 0, else the third.
+    Select,
+
+    /// The same elements in the same order. A change of `rows` becomes a [`RowRule`](crate::program::RowRule).
+    Reshape,
+    /// Repeats the axes of size 1 that are larger in the result.
+    Expand,
+    /// Reorders the axes.
+    Permute(Order),
+    /// Keeps every `step`-th position of an axis from `start`.
+    Slice {
+        /// The axis.
+        axis: usize,
+        /// The first position.
+        start: usize,
+        /// The distance between positions.
+        step: usize,
+    },
+    /// One link of a concatenation: its first input placed at `start`, after the link that is its second, if any.
+    /// Every link has the whole result's type, and only the last is used by other nodes.
+    Concat {
+        /// The axis.
+        axis: usize,
+        /// Where this part starts.
+        start: usize,
+    },
+
+    /// Reduces the axes that have size 1 in the result.
+    Reduce(Reduction),
+    /// Products of the last two axes, each factor transposed if its flag is set.
+    MatMul([bool; 2]),
+    /// A channels-last convolution.
+    Conv {
+        /// What is computed from the two inputs.
+        pass: ConvPass,
+        /// The geometry of the forward pass.
+        window: Window,
+        /// The number of groups.
+        groups: usize,
+    },
+    /// Channels-last pooling.
+    Pool(PoolOp, Window),
+    /// The first input at the positions along an axis that the second gives. They are within range.
+    Gather(usize),
+    /// The transpose of `Gather`: sums of the first input at the positions that the second gives.
+    Scatter(usize),
+
+    /// Its first input; and if the second is anywhere not 0, raises this flag.
+    Raise(usize),
+    /// Its input, through which no gradient flows.
+    Detach,
+    /// Its first input, with gradients for the other inputs from a rule.
+    Custom(Rule),
+
+    /// A layer's request that a statistic, the first input, become the second. It does nothing by itself.
+    Update,
+    /// When the run ends, the first input, an `Input`, becomes the second, unless the scalar third is 0.
+    Assign,
+    /// Writes its input to the caller's buffer in this slot, which nothing else in the graph names.
+    Store(usize),
+}
+
+/// The pooling operations; see [`PoolPass`](crate::program::PoolPass).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PoolOp {
+    /// The position of each window's first largest element.
+    Argmax,
+    /// The first input at the positions that the second gives.
+    Take,
+    /// The transpose of `Take`.
+    Put,
+    /// The sum of each window.
+    Sum,
+    /// The transpose of `Sum`.
+    Spread,
+}
+
+/// A gradient rule, with what it needs to see its values as its author did.
+#[derive(Clone, Copy, Debug)]
+pub struct Rule {
+    pub(super) function: GradientRule,
+    /// Bit `i` is set if input `i` hid its batch axis.
+    pub(super) hidden: u8,
+}
+
+impl PartialEq for Rule {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::fn_addr_eq(self.function, other.function) && self.hidden == other.hidden
+    }
+}
+
+impl Eq for Rule {}
+
+impl Hash for Rule {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.function as usize, self.hidden).hash(state);
+    }
+}
+
+/// An operation, its inputs and the type of its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    /// The operation.
+    pub op: Op,
+    /// The type of its result.
+    pub ty: Type,
+    inputs: [NodeId; MAX_INPUTS],
+    arity: usize,
+}
+
+impl Node {
+    pub(super) const UNUSED: Self = Self::new(Op::Iota, &[], Type::scalar(DType::U32));
+
+    /// A node with at most [`MAX_INPUTS`] inputs.
+    pub const fn new(op: Op, inputs: &[NodeId], ty: Type) -> Self {
+        let mut node = Self { op, ty, inputs: [0; MAX_INPUTS], arity: inputs.len() };
+        node.inputs.split_at_mut(inputs.len()).0.copy_from_slice(inputs);
+        node
+    }
+
+    /// Its inputs.
+    pub const fn inputs(&self) -> &[NodeId] {
+        self.inputs.split_at(self.arity).0
+    }
+
+    /// One of its inputs.
+    pub const fn input(&self, position: usize) -> NodeId {
+        self.inputs[position]
+    }
+
+    /// The same operation on other inputs.
+    pub fn map_inputs(mut self, mut map: impl FnMut(NodeId) -> NodeId) -> Self {
+        self.inputs[..self.arity].iter_mut().for_each(|input| *input = map(*input));
+        self
+    }
+}

@@ -1,0 +1,94 @@
+//! The two homes of a graph: a fixed one for compile time, and one that grows for run time.
+
+use super::{Graph, Layer, Node, Parameter};
+use crate::{Error, Result};
+use std::cell::Cell;
+
+const CHECKED_PARAMETERS: usize = 4096;
+
+/// Room to check a network in a `const`.
+pub struct CheckSpace {
+    parameters: [Cell<Parameter>; CHECKED_PARAMETERS],
+    names: [Cell<u32>; 2 * CHECKED_PARAMETERS],
+}
+
+impl CheckSpace {
+    /// Empty room. It takes over a megabyte, so it does not belong on a run-time stack.
+    #[allow(clippy::new_without_default)]
+    pub const fn new() -> Self {
+        Self {
+            parameters: [const { Cell::new(Parameter::UNUSED) }; CHECKED_PARAMETERS],
+            names: [const { Cell::new(0) }; 2 * CHECKED_PARAMETERS],
+        }
+    }
+
+    /// A graph that checks shapes and counts parameters, but keeps no nodes.
+    pub const fn graph(&self) -> Graph<'_> {
+        Graph::new(&[], &self.parameters, &[], &self.names, &[])
+    }
+}
+
+/// A finished graph.
+#[derive(Clone, Debug, Default)]
+pub struct Recording {
+    /// Its nodes, each after its inputs.
+    pub nodes: Vec<Node>,
+    /// The parameters that its layers declared.
+    pub parameters: Vec<Parameter>,
+    /// Its layers, in the order in which they ended.
+    pub layers: Vec<Layer>,
+    /// How many words it has.
+    pub words: usize,
+}
+
+#[derive(Default)]
+struct Space {
+    nodes: Vec<Cell<Node>>,
+    parameters: Vec<Cell<Parameter>>,
+    layers: Vec<Cell<Layer>>,
+    names: Vec<Cell<u32>>,
+}
+
+thread_local! {
+    /// Kept between calls, because each operation on a tensor records a small graph.
+    static SPARE: Cell<Space> = Cell::default();
+}
+
+/// The most nodes that a thread keeps room for.
+const SPARE_NODES: usize = 4096;
+
+/// Traces a graph, and returns it with the closure's result; or the first mistake.
+///
+/// A `const fn` cannot grow a list, so the closure is called again, with more room, whenever it runs out.
+/// `frozen` marks, in order of declaration, the parameters that will not be trained.
+pub fn record<R>(frozen: &[bool], mut trace: impl FnMut(&Graph<'_>) -> R) -> Result<(Recording, R)> {
+    let mut space = SPARE.try_with(Cell::take).unwrap_or_default();
+    let mut wanted = [256, 16, 16];
+    loop {
+        space.nodes.resize(space.nodes.len().max(wanted[0]), Cell::new(Node::UNUSED));
+        space.parameters.resize(space.parameters.len().max(wanted[1]), Cell::new(Parameter::UNUSED));
+        space.layers.resize(space.layers.len().max(wanted[2]), Cell::new(Layer::UNUSED));
+        space.names.clear();
+        space.names.resize(2 * space.parameters.len(), Cell::new(0));
+
+        let graph = Graph::new(&space.nodes, &space.parameters, &space.layers, &space.names, frozen);
+        let result = trace(&graph);
+        if graph.nodes.overflowed() || graph.parameters.overflowed() || graph.layers.overflowed() {
+            wanted = [4 * graph.nodes.len.get(), 2 * graph.parameters.len.get(), 2 * graph.layers.len.get()];
+            if !graph.nodes.overflowed() {
+                wanted[0] = 0;
+            }
+            continue;
+        }
+        let outcome = if graph.has_failed() {
+            Err(Error::invalid(graph.failure().as_str()))
+        } else {
+            let (nodes, words) = (graph.nodes.to_vec(), graph.words.get());
+            Ok((Recording { nodes, parameters: graph.parameters(), layers: graph.layers(), words }, result))
+        };
+        if space.nodes.len() <= SPARE_NODES {
+            let _ = SPARE.try_with(|spare| spare.set(space));
+        }
+        return outcome;
+    }
+}

@@ -1,0 +1,142 @@
+//! Names: the path of the layer being traced, and the parameters declared under it.
+
+use super::{Graph, Message, Name, NodeId, Op, Order, Param, Parameter, Shape, Type, Value};
+use crate::scalar::DType;
+
+/// A traced layer, as a summary lists it.
+#[derive(Clone, Copy, Debug)]
+pub struct Layer {
+    /// Its full name.
+    pub name: Name,
+    /// How it was written.
+    pub text: &'static str,
+    /// The node of its result.
+    pub output: NodeId,
+    /// The type of its result, batch axis included.
+    pub ty: Type,
+    /// The elements of the trained parameters in it and in the layers inside it.
+    pub trained_elements: usize,
+}
+
+impl Layer {
+    pub(super) const UNUSED: Self =
+        Self { name: Name::EMPTY, text: "", output: 0, ty: Type::scalar(DType::F32), trained_elements: 0 };
+}
+
+/// What [`Graph::leave`] restores.
+#[derive(Clone, Copy)]
+pub struct Scope {
+    path_len: usize,
+    trained_elements: usize,
+}
+
+impl Graph<'_> {
+    /// Adds a segment to the names of what is traced next.
+    pub const fn enter(&self, segment: &str) -> Scope {
+        let path_len = self.path.get().as_str().len();
+        self.path.replace(self.qualified(segment));
+        Scope { path_len, trained_elements: self.trained_elements() }
+    }
+
+    /// Adds a number as a segment.
+    pub const fn enter_position(&self, position: usize) -> Scope {
+        self.enter(Message::<20>::EMPTY.number(position).as_str())
+    }
+
+    /// Ends a segment, and lists it as a layer written as `text`.
+    pub const fn leave(&self, scope: Scope, text: &'static str, output: Value<'_>) {
+        let name = self.path.get();
+        if !self.is_checking() {
+            let trained_elements = self.trained_elements() - scope.trained_elements;
+            self.layers.push(Layer { name, text, output: output.id(), ty: output.ty(), trained_elements });
+        }
+        self.path.replace(name.truncated(scope.path_len));
+    }
+
+    const fn qualified(&self, segment: &str) -> Name {
+        let path = self.path.get();
+        let prefix = if path.as_str().is_empty() { path } else { path.text(".") };
+        let name = prefix.text(segment);
+        if name.as_str().len() < prefix.as_str().len() + segment.len() {
+            self.fail(Message::new("a name has more than 128 bytes; use shorter labels"));
+        }
+        name
+    }
+
+    /// The cell of `names` that holds this name's parameter, or the empty one where it would go.
+    const fn name_cell(&self, name: &str) -> usize {
+        let (mut hash, mut rest) = (0u32, name.as_bytes());
+        while let [byte, tail @ ..] = rest {
+            (hash, rest) = ((hash ^ *byte as u32).wrapping_mul(0x0100_0193), tail);
+        }
+        let mut cell = hash as usize % self.names.len();
+        while let Some(known) = self.parameter_in(cell) {
+            let (mut a, mut b) = (known.name.as_str().as_bytes(), name.as_bytes());
+            while let ([a_head @ .., x], [b_head @ .., y]) = (a, b)
+                && *x == *y
+            {
+                (a, b) = (a_head, b_head);
+            }
+            if a.is_empty() && b.is_empty() {
+                break;
+            }
+            cell = (cell + 1) % self.names.len();
+        }
+        cell
+    }
+
+    const fn parameter_in(&self, cell: usize) -> Option<Parameter> {
+        self.parameters.get((self.names[cell].get() as usize).wrapping_sub(1))
+    }
+
+    /// The parameter with this full name, if one has been declared.
+    pub const fn parameter_named(&self, name: &str) -> Option<Value<'_>> {
+        match self.parameter_in(self.name_cell(name)) {
+            Some(parameter) => Some(self.parameter_value(&parameter)),
+            None => None,
+        }
+    }
+
+    const fn parameter_value(&self, parameter: &Parameter) -> Value<'_> {
+        Value::new(self, parameter.node, parameter.stored_type()).permuted(parameter.stored.inverse())
+    }
+
+    /// Whether the parameter declared last is kept from training.
+    pub(super) const fn last_is_frozen(&self) -> bool {
+        let last = self.parameters.len.get().wrapping_sub(1);
+        last < self.frozen.len() && self.frozen[last]
+    }
+
+    pub(super) const fn declare(&self, param: Param<'_>) -> Value<'_> {
+        let name = self.qualified(param.name);
+        let (Some(shape), Some(stored), true) = (
+            Shape::new(param.dims),
+            Order::new(param.stored),
+            param.stored.is_empty() || param.stored.len() == param.dims.len(),
+        ) else {
+            let message = Message::new("parameter `").text(param.name).text("` cannot have the shape ");
+            self.fail(message.shape(param.dims).text(" stored in the order ").shape(param.stored));
+            return self.constant(0.0);
+        };
+        let (init, role, penalties) = (param.init, param.role, param.penalties);
+        let mut parameter = Parameter { name, shape, stored, init, role, penalties, node: 0, slot: self.new_slot() };
+        parameter.node = self.push(Op::Input(parameter.slot), &[], parameter.stored_type()).id();
+        if self.has_failed() {
+            return self.constant(0.0);
+        }
+        let cell = self.name_cell(name.as_str());
+        if self.names[cell].get() != 0 {
+            self.fail(Message::new("two parameters are named `").text(name.as_str()).text("`; change a label"));
+        }
+        let number = self.parameters.push(parameter);
+        if !self.parameters.overflowed() {
+            self.names[cell].replace(number as u32 + 1);
+        } else if self.is_checking() {
+            self.fail(Message::new("a network has at most ").number(number).text(" parameter tensors"));
+        }
+        if parameter.is_trained() {
+            self.trained_elements.replace(self.trained_elements() + shape.elements());
+        }
+        self.parameter_value(&parameter)
+    }
+}

@@ -1,0 +1,65 @@
+//! What a layer keeps between steps: parameters, statistics and random numbers.
+
+use super::Value;
+use crate::graph::{Init, Message, Mode, Op, Param, Type, next};
+use crate::scalar::{Binary, DType, Unary};
+
+impl Value<'_> {
+    /// A trained parameter of the layer being traced, with the name and shape that files give it.
+    pub const fn param(self, name: &str, shape: &[usize], init: Init) -> Self {
+        self.declare(Param::new(name, shape, init))
+    }
+
+    /// A parameter or statistic of the layer being traced.
+    pub const fn declare(self, param: Param<'_>) -> Self {
+        self.graph.declare(param)
+    }
+
+    /// Whether the network is being trained, rather than predicting.
+    pub const fn is_training(&self) -> bool {
+        matches!(self.graph.mode.get(), Mode::Train)
+    }
+
+    /// Whether the parameter declared last is kept from training.
+    pub const fn is_frozen(&self) -> bool {
+        self.graph.last_is_frozen()
+    }
+
+    /// Gives this [statistic](Param::statistic) a new value when the step ends, if the step is good.
+    pub const fn update(self, value: Self) {
+        let declared = match self.graph.node(self.id) {
+            Some(node) => matches!(node.op, Op::Input(_)),
+            None => true,
+        };
+        if !declared {
+            self.fail(Message::new("only a statistic, just as it was declared, can be updated"));
+        } else if !self.ty.shape.same(&value.ty.shape) || self.is_f32() != value.is_f32() {
+            self.mismatch("update", value, "must be equal, and hold one type");
+        } else {
+            self.derive(Op::Update, &[self.id, value.detach().id], self.ty);
+        }
+    }
+
+    /// Random numbers, uniform in [0, 1), in this value's shape. They are new at each step, and for one seed the
+    /// same on every device.
+    pub const fn uniform_like(self) -> Self {
+        let key = match self.graph.random_key.get() {
+            Some(key) => Value::new(self.graph, key, Type::scalar(DType::U32)),
+            None => self.integer(0),
+        };
+        let stream = key.hash(self.integer(next(&self.graph.random_draws) as u32));
+        stream.hash(self.derive(Op::Iota, &[], self.ty.of(DType::U32))).unary(Unary::Fraction, "uniform_like")
+    }
+
+    /// Random numbers from the standard normal distribution; see [`uniform_like`](Self::uniform_like).
+    pub const fn normal_like(self) -> Self {
+        let radius = self.uniform_like().neg().log1p().scale(-2.0).sqrt();
+        radius.mul(self.uniform_like().scale(std::f32::consts::TAU).cos())
+    }
+
+    /// Random `u32`s from this `u32` key and `u32` indices.
+    #[doc(hidden)]
+    pub const fn hash(self, indices: Self) -> Self {
+        self.binary(Binary::IntHash, indices, "hash")
+    }
+}
