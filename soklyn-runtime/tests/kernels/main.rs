@@ -1,0 +1,99 @@
+//! Hand-made programs, run on each device and compared with a scalar reference.
+//!
+//! A test is a function of a [`Target`]. To add one, write it in the module of its kernel kind and list it below.
+
+mod case;
+mod chains;
+mod convolutions;
+mod expression;
+mod loops;
+mod pools;
+mod products;
+mod random;
+mod reference;
+mod scalars;
+mod scatters;
+
+use soklyn_runtime::device::Device;
+
+/// The device under test.
+pub struct Target {
+    device: Device,
+    /// A GPU kernel takes long to compile and to simulate, so GPUs take fewer and smaller cases.
+    thorough: bool,
+}
+
+impl Target {
+    /// One value for the CPU, another for GPUs.
+    fn either<T>(&self, cpu: T, gpu: T) -> T {
+        if self.thorough { cpu } else { gpu }
+    }
+}
+
+fn on_cpu(test: fn(&Target)) {
+    test(&Target { device: Device::cpu(), thorough: true });
+}
+
+fn on_cuda(test: fn(&Target)) {
+    test(&Target { device: Device::cuda(0).unwrap(), thorough: false });
+}
+
+fn on_opencl(test: fn(&Target)) {
+    test(&Target { device: Device::opencl(0).unwrap(), thorough: false });
+}
+
+macro_rules! device_tests {
+    (every_device: $($module:ident::$name:ident),+; tensor_cores: $($core_module:ident::$core_name:ident),+;) => {
+        mod cpu {
+            device_tests!(@stamp on_cpu #[test]; $($module::$name)+);
+        }
+        mod cuda {
+            device_tests!(@stamp on_cuda #[ignore = "needs a GPU or scripts/with-gpu-sim"];
+                $($module::$name)+ $($core_module::$core_name)+);
+        }
+        mod opencl {
+            device_tests!(@stamp on_opencl #[ignore = "needs an OpenCL device, such as PoCL"]; $($module::$name)+);
+        }
+    };
+    (@stamp $run:ident #[test]; $($module:ident::$name:ident)+) => {
+        $(#[test] fn $name() { crate::$run(crate::$module::$name) })+
+    };
+    (@stamp $run:ident #[$ignore:meta]; $($module:ident::$name:ident)+) => {
+        $(#[test] #[$ignore] fn $name() { crate::$run(crate::$module::$name) })+
+    };
+}
+
+device_tests! {
+    every_device:
+        scalars::unary_operations,
+        scalars::binary_operations,
+        scalars::selection_and_constants,
+        loops::loop_maps,
+        loops::loop_layouts,
+        loops::loop_row_reductions,
+        loops::loop_column_reductions,
+        loops::loop_segments,
+        loops::loop_maxima_keep_nan,
+        loops::loop_gathers_and_flags,
+        loops::loop_guarded_updates,
+        loops::loop_prepared_constants,
+        products::product_sizes,
+        products::product_layouts,
+        products::product_batches,
+        products::product_short_batches,
+        products::product_epilogues,
+        convolutions::convolution_forward,
+        convolutions::convolution_input_gradient,
+        convolutions::convolution_weight_gradient,
+        convolutions::convolution_constant_filters,
+        pools::pool_maxima,
+        pools::pool_sums,
+        scatters::scatter_sums,
+        chains::chain_prediction,
+        chains::chain_training;
+    tensor_cores:
+        scalars::reduced_precision_storage,
+        products::reduced_precision_products,
+        convolutions::reduced_precision_convolutions,
+        chains::reduced_precision_chains;
+}

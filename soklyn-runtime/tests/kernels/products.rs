@@ -1,0 +1,189 @@
+//! Matrix products.
+
+use crate::Target;
+use crate::case::{Case, Fill, factor_type, reduced_precisions};
+use crate::expression::Epilogue;
+use crate::random::Random;
+use soklyn_runtime::program::*;
+use soklyn_runtime::scalar::Precision;
+
+/// How the matrices of a factor lie in its tensor.
+#[derive(Clone, Copy, Debug, Default)]
+struct Layout {
+    transposed: bool,
+    offset: usize,
+    /// Unused elements after each stored row.
+    gap: usize,
+    stacking: Stacking,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Stacking {
+    #[default]
+    Consecutive,
+    /// One matrix serves the whole batch.
+    Shared,
+    /// The rows of the inner batch interleave, like the heads of attention.
+    Heads,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Short {
+    Never,
+    Batch,
+    M,
+    K,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Spec {
+    batch: [usize; 2],
+    mnk: [usize; 3],
+    layouts: [Layout; 2],
+    short: Short,
+    constant_b: bool,
+    precision: Precision,
+    epilogue: Epilogue,
+}
+
+impl Spec {
+    /// The low two bits of `transposes` say which factors are stored by column.
+    fn new(mnk: [usize; 3], transposes: usize) -> Self {
+        Self {
+            batch: [1, 1],
+            mnk,
+            layouts: [2, 1].map(|bit| Layout { transposed: transposes & bit != 0, ..Layout::default() }),
+            short: Short::Never,
+            constant_b: false,
+            precision: Precision::F32,
+            epilogue: Epilogue::Store,
+        }
+    }
+
+    fn misaligned(mut self, random: &mut Random) -> Self {
+        for layout in &mut self.layouts {
+            (layout.offset, layout.gap) = (random.pick(&[0, 1, 2, 8]), random.pick(&[0, 1, 3, 8]));
+        }
+        self
+    }
+
+    fn matrix(&self, case: &mut Case, rows: usize, cols: usize, layout: Layout) -> Matrix {
+        let [outer, inner] = self.batch;
+        let (lines, length) = if layout.transposed { (cols, rows) } else { (rows, cols) };
+        let pitch = length + layout.gap;
+        let (pitch, strides) = match layout.stacking {
+            Stacking::Consecutive => (pitch, [inner * lines * pitch, lines * pitch]),
+            Stacking::Shared => (pitch, [0, 0]),
+            Stacking::Heads => (inner * pitch, [inner * lines * pitch, pitch]),
+        };
+        let batch = Strides::new([Axis { size: outer, stride: strides[0] }, Axis { size: inner, stride: strides[1] }]);
+        let len = layout.offset + batch.reach() + (lines - 1) * pitch + length;
+        let tensor = case.tensor(factor_type(self.precision), len, Fill::Uniform(1.0));
+        let (row_stride, col_stride) = if layout.transposed { (1, pitch) } else { (pitch, 1) };
+        Matrix { tensor, offset: layout.offset, batch, row_stride, col_stride }
+    }
+
+    fn check(self, target: &Target) {
+        let mut case = Case::new(format!("{self:?}"));
+        let ([m, n, k], count) = (self.mnk, self.batch[0] * self.batch[1]);
+        let mut product = Product {
+            batch: Extent::fixed(count),
+            m: Extent::fixed(m),
+            n,
+            k: Extent::fixed(k),
+            a: self.matrix(&mut case, m, k, self.layouts[0]),
+            b: self.matrix(&mut case, k, n, self.layouts[1]),
+            precision: self.precision,
+            epilogue: self.epilogue.build(&mut case, [count, m], n),
+        };
+        match self.short {
+            Short::Never => {}
+            Short::Batch => product.batch = case.live(self.batch[0]).times(self.batch[1]),
+            Short::M => product.m = case.live(m),
+            Short::K => product.k = case.live(k),
+        }
+        if self.constant_b {
+            case.mark_constant(product.b.tensor);
+        }
+        case.push(Kernel::Product(product));
+        case.check(target);
+    }
+}
+
+fn awkward_size(random: &mut Random) -> [usize; 3] {
+    [(); 3].map(|()| random.pick(&[1, 2, 3, 5, 6, 7, 8, 13, 16, 17, 24, 31, 32, 33, 49, 64, 65]))
+}
+
+pub fn product_sizes(target: &Target) {
+    let mut sizes = vec![[1, 1, 1], [1, 70, 33], [67, 1, 19], [64, 64, 32], [130, 133, 21], [5, 6, 1030], [33, 17, 1]];
+    if target.thorough {
+        sizes.extend([[1, 256, 256], [2, 1000, 512], [700, 3, 64], [97, 130, 530], [3, 64, 5000], [50, 1100, 40]]);
+    }
+    for (number, &mnk) in sizes.iter().enumerate() {
+        for transposes in target.either(0..4, number..number + 1) {
+            Spec { constant_b: (number + transposes) % 3 == 0, ..Spec::new(mnk, transposes) }.check(target);
+        }
+    }
+}
+
+pub fn product_layouts(target: &Target) {
+    for seed in 0..target.either(160, 4) {
+        let random = &mut Random::new(seed);
+        let spec = Spec { constant_b: random.flip(), ..Spec::new(awkward_size(random), seed) };
+        spec.misaligned(random).check(target);
+    }
+}
+
+pub fn product_batches(target: &Target) {
+    let stackings = [Stacking::Heads, Stacking::Consecutive, Stacking::Shared];
+    for seed in 0..target.either(45, 3) {
+        let random = &mut Random::new(100 + seed);
+        let mut spec = Spec::new(awkward_size(random), seed);
+        spec.batch = [random.within(2..=3), random.within(1..=3)];
+        spec.layouts[0].stacking = stackings[seed % 3];
+        spec.layouts[1].stacking = stackings[seed / 3 % 3];
+        spec.short = if seed % 2 == 0 { Short::Batch } else { Short::Never };
+        spec.epilogue = Epilogue::nth(seed + 5);
+        spec.check(target);
+    }
+}
+
+/// The three products of a dense layer: forward, the gradient of its input, and that of its weights.
+fn dense_layer([rows, inputs, outputs]: [usize; 3]) -> [Spec; 3] {
+    [
+        Spec { short: Short::M, epilogue: Epilogue::BiasRelu, ..Spec::new([rows, outputs, inputs], 0) },
+        Spec { short: Short::M, epilogue: Epilogue::ReluGradient, ..Spec::new([rows, inputs, outputs], 1) },
+        Spec { short: Short::K, ..Spec::new([inputs, outputs, rows], 2) },
+    ]
+}
+
+pub fn product_short_batches(target: &Target) {
+    let layers = [[70, 17, 40], [600, 8, 12], [256, 64, 128], [9, 300, 6], [3000, 2, 64], [2, 5, 3]];
+    for spec in layers.into_iter().take(target.either(layers.len(), 2)).flat_map(dense_layer) {
+        spec.check(target);
+        if target.thorough && matches!(spec.short, Short::M) {
+            Spec { constant_b: true, ..spec }.check(target);
+        }
+    }
+}
+
+pub fn product_epilogues(target: &Target) {
+    let sizes = [[19, 37, 9], [24, 32, 16], [1, 50, 20], [40, 3, 7], [7, 20, 1200], [130, 300, 12]];
+    for (number, &epilogue) in Epilogue::ALL.iter().enumerate().skip(target.either(0, 2)) {
+        for &mnk in target.either(&sizes[..], &sizes[number % 5..][..1]) {
+            Spec { epilogue, ..Spec::new(mnk, number) }.check(target);
+        }
+    }
+}
+
+pub fn reduced_precision_products(target: &Target) {
+    for (number, precision) in reduced_precisions(target).into_iter().enumerate() {
+        let aligned = dense_layer([[72, 64, 48], [160, 32, 136], [48, 40, 24]][number]);
+        let awkward = Spec::new([[35, 21, 50], [3, 70, 17], [66, 5, 131]][number], number + 1);
+        let awkward = Spec { epilogue: Epilogue::Rounded(factor_type(precision)), ..awkward };
+        let batched = Spec { batch: [2, 2], short: Short::Batch, ..Spec::new([17, 16, 24], 3 - number) };
+        for spec in aligned.into_iter().chain([awkward.misaligned(&mut Random::new(number)), batched]) {
+            Spec { precision, ..spec }.check(target);
+        }
+    }
+}
