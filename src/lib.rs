@@ -1,1 +1,19 @@
-//! Statically shaped neural networks.
+//! Neural networks whose shapes are checked when your program compiles, and whose training step is one fused
+//! program on a CPU or a GPU.
+
+mod batch;
+
+pub use batch::{Batch, D0, D1, D2, D3, D4, Dims, Element, Sample, Samples};
+pub use soklyn_runtime::device::Device;
+pub use soklyn_runtime::graph::{Backward, GradientRule, Init, Message, Mode, Param, Sliding, Value};
+pub use soklyn_runtime::scalar::Precision;
+pub use soklyn_runtime::{Error, ErrorKind, Result};
+
+/// Everything that a typical program needs: `use soklyn::prelude::*;`.
+///
+/// It leaves out [`Error`] and [`Result`], which would hide others of those names.
+pub mod prelude {
+    pub use crate::{Backward, Init, Message, Mode, Param, Sliding, Value};
+    pub use crate::{Batch, D0, D1, D2, D3, D4, Sample};
+    pub use crate::{Device, Precision};
+}

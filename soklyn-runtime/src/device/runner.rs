@@ -150,6 +150,7 @@ impl Runner {
                         self.words[word]
                     )));
                 }
+                RowRule::Several(word) if self.words[word] == 1 => return Err(Error::invalid(RowRule::ONE_ROW)),
                 _ => {}
             }
         }

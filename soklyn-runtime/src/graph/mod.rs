@@ -91,6 +91,9 @@ pub struct Graph<'s> {
     flags: Cell<usize>,
     random_key: Cell<Option<NodeId>>,
     random_draws: Cell<usize>,
+    declared_shapes_lifted: Cell<bool>,
+    /// Bit `i` is set if word `i` counts the rows of a batch that needs more than one.
+    several_rows: Cell<u128>,
 }
 
 impl<'s> Graph<'s> {
@@ -117,6 +120,8 @@ impl<'s> Graph<'s> {
             flags: Cell::new(INDEX_FLAG + 1),
             random_key: Cell::new(None),
             random_draws: Cell::new(0),
+            declared_shapes_lifted: Cell::new(false),
+            several_rows: Cell::new(0),
         }
     }
 
@@ -169,6 +174,16 @@ impl<'s> Graph<'s> {
     /// Sets the `u32` scalar from which random numbers are derived. Without one, they are those of key 0.
     pub const fn set_random_key(&self, key: Value<'_>) {
         self.random_key.replace(Some(key.id()));
+    }
+
+    /// Lets networks take and give other shapes than they declare, as when one is called on a larger image.
+    pub const fn lift_declared_shapes(&self) {
+        self.declared_shapes_lifted.replace(true);
+    }
+
+    /// Whether [`lift_declared_shapes`](Self::lift_declared_shapes) has been called.
+    pub const fn declared_shapes_are_lifted(&self) -> bool {
+        self.declared_shapes_lifted.get()
     }
 
     /// The number of elements in the trained parameters declared so far.

@@ -1,6 +1,7 @@
 //! The two homes of a graph: a fixed one for compile time, and one that grows for run time.
 
 use super::{Graph, Layer, Node, Parameter};
+use crate::program::RowRule;
 use crate::{Error, Result};
 use std::cell::Cell;
 
@@ -39,6 +40,8 @@ pub struct Recording {
     pub layers: Vec<Layer>,
     /// How many words it has.
     pub words: usize,
+    /// What its layers ask of the row counts. Add them to those of the compiled program.
+    pub row_rules: Vec<RowRule>,
 }
 
 #[derive(Default)]
@@ -84,7 +87,9 @@ pub fn record<R>(frozen: &[bool], mut trace: impl FnMut(&Graph<'_>) -> R) -> Res
             Err(Error::invalid(graph.failure().as_str()))
         } else {
             let (nodes, words) = (graph.nodes.to_vec(), graph.words.get());
-            Ok((Recording { nodes, parameters: graph.parameters(), layers: graph.layers(), words }, result))
+            let marked = (0..words.min(u128::BITS as usize)).filter(|word| graph.several_rows.get() >> word & 1 == 1);
+            let row_rules = marked.map(RowRule::Several).collect();
+            Ok((Recording { nodes, parameters: graph.parameters(), layers: graph.layers(), words, row_rules }, result))
         };
         if space.nodes.len() <= SPARE_NODES {
             let _ = SPARE.try_with(|spare| spare.set(space));

@@ -99,4 +99,12 @@ pub enum RowRule {
         /// The capacity.
         rows: usize,
     },
+    /// A layer takes a variance over the batch axis alone, so this word must be at least 2.
+    Several(usize),
+}
+
+impl RowRule {
+    /// Why [`Several`](Self::Several) refuses a batch.
+    pub(crate) const ONE_ROW: &str =
+        "a batch norm cannot train on one value a channel; use at least 2 rows, or skip a last batch of 1";
 }

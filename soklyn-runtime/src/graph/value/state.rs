@@ -2,6 +2,7 @@
 
 use super::Value;
 use crate::graph::{Init, Message, Mode, Op, Param, Type, next};
+use crate::program::RowRule;
 use crate::scalar::{Binary, DType, Unary};
 
 impl Value<'_> {
@@ -37,6 +38,19 @@ impl Value<'_> {
             self.mismatch("update", value, "must be equal, and hold one type");
         } else {
             self.derive(Op::Update, &[self.id, value.detach().id], self.ty);
+        }
+    }
+
+    /// Refuses a batch of one row, for a layer that takes its statistics from the batch axis alone.
+    #[doc(hidden)]
+    pub const fn require_several_rows(self) -> Self {
+        match self.ty.rows {
+            Some(live) if live.per_row == 1 && live.word < u128::BITS as usize => {
+                self.graph.several_rows.replace(self.graph.several_rows.get() | 1 << live.word);
+                self
+            }
+            None if self.ty.shape.dim(0) == 1 => self.fail(Message::new(RowRule::ONE_ROW)),
+            _ => self,
         }
     }
 
