@@ -3,8 +3,11 @@
 pub mod chain;
 mod evaluation;
 mod launch;
+mod loops;
 mod operations;
+mod pool;
 pub mod product;
+mod scatter;
 mod source;
 mod target;
 mod template;
@@ -16,8 +19,8 @@ pub use source::{Local, Source};
 pub use target::{Dialect, Target};
 pub use template::splice;
 
+use crate::Result;
 use crate::program::{Kernel, Storage};
-use crate::{Error, Result};
 
 /// The launches that carry out a kernel, in order.
 pub fn plan(kernel: &Kernel, tensors: &[Storage], target: &Target) -> Result<Vec<Launch>> {
@@ -25,6 +28,8 @@ pub fn plan(kernel: &Kernel, tensors: &[Storage], target: &Target) -> Result<Vec
         Kernel::Product(product) => product::plan(product, tensors, target),
         Kernel::Convolution(convolution) => product::plan_convolution(convolution, tensors, target),
         Kernel::Chain(chain) => chain::plan(chain, tensors, target),
-        other => Err(Error::invalid(format!("no GPU kernel for {other}"))),
+        Kernel::Loops(loops) => loops::plan(loops, tensors, target),
+        Kernel::Pool(pool) => Ok(vec![pool::plan(pool, tensors, target)]),
+        Kernel::Scatter(scatter) => Ok(vec![scatter::plan(scatter, tensors, target)]),
     }
 }

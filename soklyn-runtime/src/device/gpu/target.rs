@@ -66,6 +66,16 @@ impl Target {
         }
     }
 
+    /// The threads of a block, for kernels that could do with any number.
+    pub fn usual_threads(&self) -> usize {
+        self.max_threads.min(if self.is_cpu { 64 } else { 256 })
+    }
+
+    /// How many such blocks keep the device busy.
+    pub fn busy_blocks(&self) -> usize {
+        4 * self.processors
+    }
+
     /// Whether kernels may use `mma.sync`, `ldmatrix` and `cp.async`.
     pub fn has_tensor_cores(&self) -> bool {
         self.capability >= 80

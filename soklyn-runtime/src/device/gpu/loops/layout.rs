@@ -1,0 +1,87 @@
+//! How a loop with reductions is spread over threads and blocks.
+
+use crate::device::gpu::Target;
+use crate::program::{Effect, Instruction, Loop};
+
+const WARP: usize = 32;
+
+/// Teams of `across` by `down` threads. Each has one tile of the columns of one split of one segment.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// Neighbouring columns in a run.
+    pub lanes: usize,
+    /// Runs that a thread holds, `across` runs apart.
+    pub runs: usize,
+    pub across: usize,
+    pub down: usize,
+    /// Teams in a block. Only 1 if there are several splits.
+    pub teams: usize,
+    pub tiles: usize,
+    pub splits: usize,
+    /// Rows that each thread visits.
+    pub steps: usize,
+    pub blocks: usize,
+}
+
+/// The widest vector that divides a row.
+pub fn lanes(cols: usize) -> usize {
+    1 << cols.trailing_zeros().min(2)
+}
+
+/// The most runs of a row that a thread holds. A norm's gradient keeps about six values for each of its columns.
+fn most_runs(cols: usize) -> usize {
+    if lanes(cols) == 4 { 4 } else { 8 }
+}
+
+/// Whether a block can hold a row in its registers.
+pub fn holds_row(cols: usize, target: &Target) -> bool {
+    cols / lanes(cols) <= most_runs(cols) * target.usual_threads()
+}
+
+pub fn reduces_rows(each: &Loop) -> bool {
+    each.body.instructions.iter().any(|instruction| matches!(instruction, Instruction::ReduceRow(..)))
+}
+
+pub fn reduces_columns(each: &Loop) -> bool {
+    each.body.effects.iter().any(|effect| matches!(effect, Effect::ReduceColumns(..)))
+}
+
+/// The rows of a segment, or `None` for all. Without column reductions, each row stands alone.
+pub fn segment_rows(each: &Loop) -> Option<usize> {
+    if reduces_columns(each) { each.segment } else { Some(1) }
+}
+
+impl Layout {
+    /// The layout of a loop whose rows, if it reduces them, a block [can hold](holds_row).
+    pub fn new(each: &Loop, target: &Target) -> Self {
+        let (threads, rows, lanes) = (target.usual_threads(), each.rows.capacity, lanes(each.cols));
+        let row_runs = each.cols / lanes;
+        let (across, runs, least_steps) = if reduces_rows(each) {
+            // A warp reduces a row without barriers. More threads take it only if it is long, or rows are few.
+            let mut across = row_runs.next_power_of_two().min(WARP).min(threads);
+            let too_few = |across: usize| {
+                let runs = row_runs.div_ceil(across);
+                runs > most_runs(each.cols) || (runs > 2 && rows * across < target.processors * threads)
+            };
+            while across < threads && too_few(across) {
+                across *= 2;
+            }
+            (across, row_runs.div_ceil(across), 1)
+        } else {
+            // A tile is one cache line wide, and a thread has a few loads in flight.
+            (row_runs.next_power_of_two().min(WARP / lanes).min(threads), 1, 4)
+        };
+        let tiles = row_runs.div_ceil(across * runs);
+        let segment = segment_rows(each).unwrap_or(rows);
+        let down = segment.div_ceil(least_steps).next_power_of_two().min(threads / across);
+        let teams = threads / (across * down);
+        let unsplit_blocks = (rows / segment).div_ceil(teams) * tiles;
+
+        // Joining blocks costs about as much as a few steps, so a short walk stays whole.
+        let all_steps = segment.div_ceil(down);
+        let most_splits = if all_steps > 2 * least_steps { (target.busy_blocks() / unsplit_blocks).max(1) } else { 1 };
+        let steps = all_steps.div_ceil(most_splits).max(least_steps).min(all_steps);
+        let splits = all_steps.div_ceil(steps);
+        Self { lanes, runs, across, down, teams, tiles, splits, steps, blocks: unsplit_blocks * splits }
+    }
+}
