@@ -1,4 +1,15 @@
-//! From a graph to a program: simplify, fuse, order the kernels, and plan the memory.
+//! From a graph to a program. Each stage is one file, and [`compile`] calls them in order.
+
+mod chain;
+mod emit;
+mod fuse;
+mod layout;
+mod memory;
+mod rows;
+mod schedule;
+mod simplify;
+mod storage;
+mod task;
 
 use crate::Result;
 use crate::device::Device;
@@ -17,6 +28,15 @@ pub struct Options {
 }
 
 /// Compiles the `Store`s and `Assign`s among `nodes`, which name `words` words, for a device.
-pub fn compile(_nodes: &[Node], words: usize, _device: &Device, _options: &Options) -> Result<Program> {
-    Ok(Program { words, ..Program::default() })
+pub fn compile(nodes: &[Node], words: usize, device: &Device, options: &Options) -> Result<Program> {
+    let backend = device.backend();
+    let (nodes, row_rules) = simplify::simplify(nodes, words, options.precision, backend.has_tensor_cores());
+    let plan = storage::Plan::new(&nodes, &options.constant_slots);
+    let groups = fuse::fuse(&plan, task::tasks(&plan));
+    let order = schedule::schedule(&groups);
+    let products = if backend.has_tensor_cores() { options.precision } else { Precision::F32 };
+    let mut program = Program { words, row_rules, ..emit::emit(&plan, &groups, &order, products) };
+    chain::form_chains(&mut program, backend);
+    memory::place(&mut program);
+    Ok(program)
 }

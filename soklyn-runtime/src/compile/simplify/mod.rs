@@ -1,0 +1,204 @@
+//! Rebuilds a graph without what has no effect or is computed twice, in the forms that fusion expects.
+//!
+//! Afterwards there is no `Detach`, `Custom` or `Update`; a `Raise` has only its condition, and nothing uses it;
+//! and a `Reduce` joins one run of neighbouring axes.
+
+mod permute;
+
+use super::rows::Rows;
+use crate::graph::{Node, NodeId, Op, Order, Type};
+use crate::program::RowRule;
+use crate::scalar::{Binary, DType, Precision, Reduction, Unary};
+use std::collections::{HashMap, HashSet};
+
+/// The longest sum that is left as a single row. Longer ones are spread over many.
+pub const LONGEST_LONE_ROW: usize = 4096;
+
+pub fn simplify(nodes: &[Node], words: usize, precision: Precision, tensor_cores: bool) -> (Vec<Node>, Vec<RowRule>) {
+    let (uses, checks) = count_uses(nodes);
+    let used: Vec<bool> = uses.iter().map(|&count| count > 0).collect();
+    let (rows, rules) = Rows::settle(nodes, &used, words);
+    let mut builder = Builder { precision, tensor_cores, ..Builder::default() };
+    let mut renamed = vec![NodeId::MAX; nodes.len()];
+    for (id, node) in nodes.iter().enumerate() {
+        if checks[id] {
+            let condition = renamed[node.input(1)];
+            builder.intern(node.op, &[condition], builder.nodes[condition].ty);
+        }
+        if used[id] && passes_through(node.op) {
+            renamed[id] = renamed[node.input(0)];
+        } else if used[id] {
+            renamed[id] = builder.add(node.op, node.map_inputs(|input| renamed[input]).inputs(), rows.resolve(node.ty));
+            if uses[id] == 1 && matches!(node.op, Op::MatMul(_)) {
+                builder.used_once.insert(renamed[id]);
+            }
+        }
+    }
+    (without_unused(&builder.nodes), rules)
+}
+
+fn passes_through(op: Op) -> bool {
+    matches!(op, Op::Detach | Op::Custom(_) | Op::Raise(_))
+}
+
+/// How often each node's value is needed, and which `Raise`s matter because their flag is read.
+fn count_uses(nodes: &[Node]) -> (Vec<usize>, Vec<bool>) {
+    let (mut uses, mut checks) = (vec![0; nodes.len()], vec![false; nodes.len()]);
+    let mut pending: Vec<_> =
+        (0..nodes.len()).filter(|&id| matches!(nodes[id].op, Op::Store(_) | Op::Assign)).collect();
+    while let Some(id) = pending.pop() {
+        uses[id] += 1;
+        match nodes[id].op {
+            _ if uses[id] > 1 => {}
+            Op::Flag(flag) => {
+                for raise in (0..nodes.len()).filter(|&raise| nodes[raise].op == Op::Raise(flag)) {
+                    checks[raise] = true;
+                    pending.push(nodes[raise].input(1));
+                }
+            }
+            op if passes_through(op) => pending.push(nodes[id].input(0)),
+            _ => pending.extend(nodes[id].inputs()),
+        }
+    }
+    (uses, checks)
+}
+
+fn without_unused(nodes: &[Node]) -> Vec<Node> {
+    let mut used = vec![false; nodes.len()];
+    for (id, node) in nodes.iter().enumerate().rev() {
+        used[id] |= matches!(node.op, Op::Store(_) | Op::Assign | Op::Raise(_));
+        if used[id] {
+            node.inputs().iter().for_each(|&input| used[input] = true);
+        }
+    }
+    let (mut kept, mut renamed) = (Vec::new(), vec![0; nodes.len()]);
+    for (id, node) in nodes.iter().enumerate().filter(|&(id, _)| used[id]) {
+        renamed[id] = kept.len();
+        kept.push(node.map_inputs(|input| renamed[input]));
+    }
+    kept
+}
+
+/// A graph whose every new node is simplified as it is added.
+#[derive(Default)]
+struct Builder {
+    nodes: Vec<Node>,
+    known: HashMap<Node, NodeId>,
+    /// For a value made from positions and broadcasts alone, the size of its expression.
+    generated: Vec<Option<usize>>,
+    /// Products that can be computed transposed without being computed twice.
+    used_once: HashSet<NodeId>,
+    precision: Precision,
+    tensor_cores: bool,
+}
+
+impl Builder {
+    fn add(&mut self, op: Op, inputs: &[NodeId], ty: Type) -> NodeId {
+        if let Some(id) = self.below_permutation(op, inputs, ty) {
+            return id;
+        }
+        match op {
+            Op::Reshape | Op::Expand | Op::Slice { .. } | Op::Permute(_) => self.view(op, inputs[0], ty),
+            Op::Unary(_) | Op::Binary(_) | Op::Select => {
+                self.folded(op, inputs, ty).unwrap_or_else(|| self.intern(op, inputs, ty))
+            }
+            Op::Reduce(reduction) => self.reduce(reduction, inputs[0], ty),
+            Op::MatMul(_) | Op::Conv { .. } => {
+                let factors = [self.rounded(inputs[0]), self.rounded(inputs[1])];
+                self.intern(op, &factors, ty)
+            }
+            _ => self.intern(op, inputs, ty),
+        }
+    }
+
+    fn intern(&mut self, op: Op, inputs: &[NodeId], ty: Type) -> NodeId {
+        let node = Node::new(op, inputs, ty);
+        // The links of a concatenation write one tensor, so two concatenations cannot share any.
+        if let Some(&id) = self.known.get(&node).filter(|_| !matches!(op, Op::Concat { .. })) {
+            return id;
+        }
+        self.generated.push(self.generated_size(&node));
+        self.known.insert(node, self.nodes.len());
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+
+    fn view(&mut self, op: Op, source: NodeId, ty: Type) -> NodeId {
+        let inner = self.nodes[source];
+        let ty = ty.of(inner.ty.dtype);
+        match (op, inner.op) {
+            (_, Op::Constant(_)) => self.intern(inner.op, &[], ty),
+            (Op::Permute(order), _) => self.permute(source, order),
+            _ if ty == inner.ty => source,
+            (Op::Reshape, Op::Reshape) | (Op::Expand, Op::Expand) => self.view(op, inner.input(0), ty),
+            (Op::Reshape, Op::Permute(_)) => {
+                self.reshape_below_permutation(inner, ty).unwrap_or_else(|| self.intern(op, &[source], ty))
+            }
+            _ => self.intern(op, &[source], ty),
+        }
+    }
+
+    fn constant(&self, id: NodeId) -> Option<u32> {
+        if let Op::Constant(bits) = self.nodes[id].op { Some(bits) } else { None }
+    }
+
+    fn folded(&mut self, op: Op, inputs: &[NodeId], ty: Type) -> Option<NodeId> {
+        const ONE: u32 = 1f32.to_bits();
+        let first = self.nodes[inputs[0]];
+        match (op, self.constant(inputs[0]), inputs.get(1).and_then(|&id| self.constant(id))) {
+            (Op::Unary(op), Some(x), _) => Some(self.intern(Op::Constant(op.apply(x)), &[], ty)),
+            (Op::Binary(op), Some(a), Some(b)) => Some(self.intern(Op::Constant(op.apply(a, b)), &[], ty)),
+            (Op::Select, Some(condition), _) => Some(inputs[if f32::from_bits(condition) == 0.0 { 2 } else { 1 }]),
+            (Op::Binary(Binary::Mul | Binary::Div), _, Some(ONE)) => Some(inputs[0]),
+            (Op::Binary(Binary::Add | Binary::Sub), _, Some(0)) => Some(inputs[0]),
+            (Op::Binary(Binary::Mul), Some(ONE), _) | (Op::Binary(Binary::Add), Some(0), _) => Some(inputs[1]),
+            (Op::Unary(Unary::Neg), ..) if first.op == op => Some(first.input(0)),
+            _ => None,
+        }
+    }
+
+    /// Reduces one run of axes at a time, the longest first.
+    fn reduce(&mut self, reduction: Reduction, mut source: NodeId, result: Type) -> NodeId {
+        loop {
+            let ty = self.nodes[source].ty;
+            let long_axes: Vec<_> = (0..ty.shape.rank()).filter(|&axis| ty.shape.dim(axis) > 1).collect();
+            let is_reduced = |axis: usize| result.shape.dim(axis) == 1;
+            let runs = long_axes.chunk_by(|&a, &b| is_reduced(a) == is_reduced(b)).filter(|run| is_reduced(run[0]));
+            let Some(mut run) = runs.max_by_key(|run| ty.shape.span(run[0], run[run.len() - 1] + 1)) else {
+                return source;
+            };
+            // A sum of everything goes along the rows and then down them, which spreads it and lets it fuse.
+            if run.len() == long_axes.len() && (ty.rows.is_some() || ty.elements() > LONGEST_LONE_ROW) {
+                run = &run[run.len() - 1..];
+                let summed_rows = self.nodes[source].op == Op::Reduce(reduction);
+                run = if summed_rows { &long_axes } else { run };
+            }
+            let reduced = run.iter().fold(ty, |ty, &axis| ty.resized(axis, 1));
+            source = self.intern(Op::Reduce(reduction), &[source], reduced);
+        }
+    }
+
+    /// A factor of a product in the program's precision. Rounding goes under views, so all products share it.
+    fn rounded(&mut self, id: NodeId) -> NodeId {
+        let node = self.nodes[id];
+        let round = Unary::Round(self.precision);
+        let dtype = match (self.precision, self.tensor_cores) {
+            (Precision::F32, _) | (Precision::Tf32, true) => return id,
+            (Precision::F16, true) => DType::F16,
+            (Precision::Bf16, true) => DType::Bf16,
+            _ => DType::F32,
+        };
+        match node.op {
+            Op::Reshape | Op::Expand | Op::Permute(_) | Op::Slice { .. } => {
+                let source = self.rounded(node.input(0));
+                self.intern(node.op, &[source], node.ty.of(dtype))
+            }
+            Op::Constant(bits) => self.intern(Op::Constant(round.apply(bits)), &[], node.ty.of(dtype)),
+            _ => self.intern(Op::Unary(round), &[id], node.ty.of(dtype)),
+        }
+    }
+}
+
+fn permuted(ty: Type, order: &Order) -> Type {
+    Type { shape: ty.shape.permuted(order), ..ty }
+}

@@ -1,0 +1,169 @@
+//! Each root as a piece of work: the elements that it loops over, and what it reads on the way.
+
+use super::layout::Layout;
+use super::simplify::LONGEST_LONE_ROW;
+use super::storage::{Plan, View, is_anchor, is_leaf};
+use crate::graph::{Node, NodeId, Op, Type};
+use crate::program::Extent;
+use std::collections::HashSet;
+
+/// When a kernel runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Only after a constant slot has changed.
+    Prepare,
+    /// In every run.
+    Main,
+    /// After everything that reads state: it writes state.
+    Last,
+}
+
+/// How a task's elements become its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// One for one.
+    Map,
+    /// Each row of this many becomes one.
+    RowReduction(usize),
+    /// Each of `cols` columns becomes one, in each segment of rows.
+    ColumnReduction { cols: usize, segment: Option<usize> },
+    /// By a kernel of its own kind, whose result has this many columns.
+    Anchor(usize),
+}
+
+pub struct Task {
+    pub node: NodeId,
+    pub phase: Phase,
+    pub form: Form,
+    pub elements: Extent,
+    /// The roots and leaves under it, laid out over its elements.
+    pub reads: Vec<View>,
+    /// Where a part of a concatenation goes. Any other result is dense.
+    pub destination: Option<Layout>,
+    /// The root whose tensor it writes: itself, or the last link of its concatenation.
+    pub target: NodeId,
+    /// The slot of a `Store` that it serves by writing there directly.
+    pub home: Option<usize>,
+    /// It only raises a flag, so nothing waits for it until the end.
+    pub is_check: bool,
+    /// About how many instructions it adds to a kernel.
+    pub size: usize,
+}
+
+impl Task {
+    /// The layouts that must split into a kernel's rows and columns.
+    pub fn layouts(&self) -> impl Iterator<Item = &Layout> {
+        let reads = if matches!(self.form, Form::Anchor(_)) { &[] } else { &self.reads[..] };
+        reads.iter().map(|read| &read.layout).chain(&self.destination)
+    }
+}
+
+/// The tasks of a graph, each after all that it needs.
+pub fn tasks(plan: &Plan<'_>) -> Vec<Task> {
+    let nodes = plan.nodes;
+    let assigned: HashSet<_> = nodes.iter().filter(|node| node.op == Op::Assign).map(|node| node.input(0)).collect();
+    let mut targets: Vec<NodeId> = (0..nodes.len()).collect();
+    for (id, node) in nodes.iter().enumerate().rev() {
+        if let (Op::Concat { .. }, &[_, previous]) = (node.op, node.inputs()) {
+            targets[previous] = targets[id];
+        }
+    }
+
+    let (mut homes, mut is_task) = (vec![None; nodes.len()], plan.root.clone());
+    for (id, node) in nodes.iter().enumerate() {
+        let Op::Store(slot) = node.op else { continue };
+        let View { base, whole, .. } = plan.view(node.input(0));
+        if whole && plan.root[base] && !is_leaf(nodes[base].op) && !plan.constant[base] && homes[base].is_none() {
+            (homes[base], is_task[id]) = (Some(slot), false);
+        } else {
+            homes[id] = Some(slot);
+        }
+    }
+    let task = |id: NodeId| Task { home: homes[targets[id]], ..describe(plan, id, targets[id]) };
+    let mut tasks: Vec<Task> = (0..nodes.len()).filter(|&id| is_task[id]).map(task).collect();
+
+    // The last kernel overwrites state, so it reads other elements of it from a copy made beforehand.
+    let late_reads = tasks.iter().filter(|task| task.phase == Phase::Last).flat_map(|task| &task.reads);
+    let mut copied: Vec<_> =
+        late_reads.filter(|read| !read.whole && assigned.contains(&read.base)).map(|read| read.base).collect();
+    copied.sort_unstable();
+    copied.dedup();
+    tasks.extend(copied.into_iter().map(|id| Task { phase: Phase::Main, ..task(id) }));
+
+    // A flag is read only after every check, wherever the graph has them.
+    let mut after_checks = vec![false; nodes.len()];
+    for (id, node) in nodes.iter().enumerate() {
+        after_checks[id] = matches!(node.op, Op::Flag(_)) || node.inputs().iter().any(|&input| after_checks[input]);
+    }
+    tasks.sort_by_key(|task| (task.phase == Phase::Last, after_checks[task.node], task.node));
+    tasks
+}
+
+fn describe(plan: &Plan<'_>, id: NodeId, target: NodeId) -> Task {
+    let node = &plan.nodes[id];
+    let looped = match node.op {
+        Op::Reduce(_) | Op::Concat { .. } => plan.nodes[node.input(0)].ty,
+        _ => node.ty,
+    };
+    let form = match node.op {
+        Op::Reduce(_) => reduction(&looped, &node.ty),
+        op if is_anchor(op) => Form::Anchor(node.ty.shape.dim(node.ty.shape.rank() - 1)),
+        _ => Form::Map,
+    };
+    let phase = match node.op {
+        Op::Assign => Phase::Last,
+        _ if plan.constant[target] => Phase::Prepare,
+        _ => Phase::Main,
+    };
+    let (mut reads, mut seen) = (Vec::new(), HashSet::new());
+    collect_reads(plan, id, false, &mut reads, &mut seen);
+    if matches!(node.op, Op::Flag(_)) {
+        reads.push(plan.view(id));
+    }
+    Task {
+        node: id,
+        phase,
+        form,
+        elements: looped.extent(0, looped.shape.rank()),
+        size: 1 + seen.len() + reads.len(),
+        reads,
+        destination: destination(node, &looped),
+        target,
+        home: None,
+        is_check: matches!(node.op, Op::Raise(_)),
+    }
+}
+
+fn collect_reads(
+    plan: &Plan<'_>,
+    id: NodeId,
+    in_scalar: bool,
+    reads: &mut Vec<View>,
+    seen: &mut HashSet<(NodeId, bool)>,
+) {
+    for view in plan.operands(id) {
+        let in_scalar = in_scalar || (!view.whole && plan.is_inlined(view.base));
+        if plan.is_inlined(view.base) {
+            if seen.insert((view.base, in_scalar)) {
+                collect_reads(plan, view.base, in_scalar, reads, seen);
+            }
+        } else if view.addressed || !matches!(plan.nodes[view.base].op, Op::Constant(_)) {
+            reads.push(View { whole: view.whole && !in_scalar, ..view });
+        }
+    }
+}
+
+fn destination(node: &Node, part: &Type) -> Option<Layout> {
+    let Op::Concat { axis, start } = node.op else { return None };
+    Some(Layout::dense(node.ty.elements()).sliced(&node.ty.shape, axis, start, part.shape.dim(axis), 1)?.0)
+}
+
+fn reduction(source: &Type, result: &Type) -> Form {
+    let shape = &source.shape;
+    let first = (0..shape.rank()).find(|&axis| shape.dim(axis) != result.shape.dim(axis)).unwrap_or(0);
+    let (outer, joined) = (shape.span(0, first), source.elements() / result.elements());
+    match result.elements() / outer {
+        1 if outer > 1 || (source.rows.is_none() && joined <= LONGEST_LONE_ROW) => Form::RowReduction(joined),
+        cols => Form::ColumnReduction { cols, segment: (outer > 1).then_some(joined) },
+    }
+}
