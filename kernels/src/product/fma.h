@@ -1,0 +1,51 @@
+// Multiplies tiles in shared memory with fused multiply-adds. mma.cu offers the same functions on tensor cores.
+//
+// Each worker is a thread that holds $OWN_ROWS by $OWN_COLS sums. Its rows and columns are so spaced that
+// neighbouring workers read neighbouring vectors, or neighbouring rows of a tile, whichever way the tile lies.
+
+DEVICE uint $CORE_a_at(uint line, uint term) { return $A_AT; }
+DEVICE uint $CORE_b_at(uint line, uint term) { return $B_AT; }
+
+// The row of a worker's sums[i]. Workers go in pairs down the tile, so each shares one factor with a neighbour and
+// the other with the next but one, which halves the cost of a vector load.
+DEVICE uint $CORE_row(uint worker, uint i) {
+    const uint down = worker / ($ACROSS * $PAIR) * $PAIR + worker % $PAIR;
+    return (i / $ROW_RUN * $DOWN + down) * $ROW_RUN + i % $ROW_RUN;
+}
+
+DEVICE uint $CORE_col(uint worker, uint j) {
+    return (j / $COL_RUN * $ACROSS + worker / $PAIR % $ACROSS) * $COL_RUN + j % $COL_RUN;
+}
+
+// Adds four terms to each sum.
+DEVICE void $CORE_multiply(float sums[$OWN_ROWS][$OWN_COLS], IN_SHARED const float* a, IN_SHARED const float* b,
+                          uint worker, uint term) {
+#if $A_ALONG_TERMS
+    float left[$OWN_ROWS][4];
+    UNROLL for (uint i = 0; i < $OWN_ROWS; i++) READ_RUN(4, left[i], a + $CORE_a_at($CORE_row(worker, i), term));
+#endif
+#if $B_ALONG_TERMS
+    float right[$OWN_COLS][4];
+    UNROLL for (uint j = 0; j < $OWN_COLS; j++) READ_RUN(4, right[j], b + $CORE_b_at($CORE_col(worker, j), term));
+#endif
+    UNROLL for (uint t = 0; t < 4; t++) {
+        float column[$OWN_ROWS], row[$OWN_COLS];
+        UNROLL for (uint i = 0; i < $OWN_ROWS; i += $ROW_RUN) {
+#if $A_ALONG_TERMS
+            column[i] = left[i][t];
+#else
+            READ_RUN($ROW_RUN, column + i, a + $CORE_a_at($CORE_row(worker, i), term + t));
+#endif
+        }
+        UNROLL for (uint j = 0; j < $OWN_COLS; j += $COL_RUN) {
+#if $B_ALONG_TERMS
+            row[j] = right[j][t];
+#else
+            READ_RUN($COL_RUN, row + j, b + $CORE_b_at($CORE_col(worker, j), term + t));
+#endif
+        }
+        UNROLL for (uint i = 0; i < $OWN_ROWS; i++) {
+            UNROLL for (uint j = 0; j < $OWN_COLS; j++) sums[i][j] = fmaf(column[i], row[j], sums[i][j]);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+// The instructions of sm_80 that products use.
+
+DEVICE uint shared_address(const void* pointer) { return (uint)__cvta_generic_to_shared(pointer); }
+
+// Starts copying from global to shared memory. If `exists` is false it reads nothing, and writes zeros.
+template <int BYTES> DEVICE void start_copy(void* to, const void* from, bool exists) {
+    const uint address = shared_address(to), length = exists ? BYTES : 0;
+    const auto source = __cvta_generic_to_global(from);
+    if constexpr (BYTES == 16) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source), "r"(length));
+    } else {
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(address), "l"(source), "r"(length),
+                     "n"(BYTES));
+    }
+}
+
+DEVICE void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most PENDING of this thread's groups of copies are under way.
+template <int PENDING> DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
+
+// Loads four matrices of eight 16-byte rows. Each lane names one row.
+template <bool TRANSPOSE> DEVICE void warp_load_matrices(uint to[4], const void* row) {
+    if constexpr (TRANSPOSE) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared_address(row)) : "memory");
+    } else {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared_address(row)) : "memory");
+    }
+}
+
+// Loads 16 lines of 32 bytes of terms, as quarters of 8 lines and 16 bytes. The left factor of an `mma` takes the
+// quarters lines first. The right factor takes them terms first, and they serve two instructions.
+template <bool ALONG_TERMS, bool LINES_FIRST, class Element, class At>
+DEVICE void warp_load_fragment(uint to[4], const Element* tile, At at, uint line, uint term) {
+    constexpr uint HALF = 16 / sizeof(Element);
+    const uint lane = THREAD % 32;
+    const auto quarter_line = [=](uint quarter) { return line + (LINES_FIRST ? quarter % 2 : quarter / 2) * 8; };
+    const auto quarter_term = [=](uint quarter) { return term + (LINES_FIRST ? quarter / 2 : quarter % 2) * HALF; };
+    if constexpr (ALONG_TERMS) {
+        warp_load_matrices<false>(to, tile + at(quarter_line(lane / 8) + lane % 8, quarter_term(lane / 8)));
+    } else if constexpr (sizeof(Element) == 2) {
+        warp_load_matrices<true>(to, tile + at(quarter_line(lane / 8), quarter_term(lane / 8) + lane % 8));
+    } else {
+        // `ldmatrix` cannot transpose 32-bit elements.
+        UNROLL for (uint q = 0; q < 4; q++) {
+            to[q] = as_uint(tile[at(quarter_line(q) + lane / 4, quarter_term(q) + lane % 4)]);
+        }
+    }
+    if constexpr (sizeof(Element) == 4) {
+        UNROLL for (uint q = 0; q < 4; q++) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(to[q]) : "f"(as_float(to[q])));
+    }
+}
+
+// Adds to a 16 by 8 tile of sums, of which a lane holds two neighbours in an upper row and two in a lower.
+#define DEFINE_MMA(name, shape)                                                                                  \
+    DEVICE void warp_mma_##name(float* upper, float* lower, const uint* a, const uint* b) {                      \
+        asm volatile("mma.sync.aligned." shape ".row.col.f32." #name "." #name ".f32 "                           \
+                     "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                           \
+                     : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])                            \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                        \
+    }
+
+DEFINE_MMA(f16, "m16n8k16")
+DEFINE_MMA(bf16, "m16n8k16")
+DEFINE_MMA(tf32, "m16n8k8")

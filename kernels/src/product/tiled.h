@@ -1,0 +1,107 @@
+// A product through shared memory. A block computes one tile of the result, or one split of that tile's terms.
+//
+// The factors pass through a ring of STAGES tiles, so the next loads overlap the arithmetic. The block's threads form
+// SLICES teams that share each stage's terms between them, which keeps a small tile busy. The teams' sums then meet
+// in shared memory, from where the epilogue takes them in the order that suits global memory.
+
+#define THREADS $THREADS
+#define TILE_ROWS $TILE_ROWS
+#define TILE_COLS $TILE_COLS
+#define TILE_TERMS $TILE_TERMS
+#define STAGES $STAGES
+#define SLICES $SLICES
+#define SPLITS $SPLITS
+#define COLS $COLS
+#define LANES $LANES
+// The sums pass through shared memory this many rows at a time.
+#define BAND_ROWS $BAND_ROWS
+#define BAND_PITCH $BAND_PITCH
+
+#define A_TILE(stage) ((IN_SHARED $ELEMENT*)memory + (stage) * ((TILE_ROWS + TILE_COLS) * TILE_TERMS))
+#define B_TILE(stage) (A_TILE(stage) + TILE_ROWS * TILE_TERMS)
+
+#define FETCH(stage, step)                                                                           \
+    a_fetch(a_held, A_TILE(stage), $A, z, first_line, lines, first_term + (step) * TILE_TERMS, end_term), \
+    b_fetch(b_held, B_TILE(stage), $B, z, first_col, COLS, first_term + (step) * TILE_TERMS, end_term)
+#define DEPOSIT(stage) a_deposit(a_held, A_TILE(stage)), b_deposit(b_held, B_TILE(stage))
+
+#if $ASYNCHRONOUS
+#define CLOSE_STAGE() close_copy_group()
+#define AWAIT_STAGES(pending) await_copies<pending>()
+#else
+#define CLOSE_STAGE()
+#define AWAIT_STAGES(pending)
+#endif
+
+KERNEL(THREADS) product($PARAMETERS) {
+    $POINTERS
+    $MEMORY
+    const uint tile = BLOCK_X / SPLITS, split = BLOCK_X % SPLITS;
+    const uint first_col = tile % $TILES_ACROSS * TILE_COLS;
+    const uint first_line = tile / $TILES_ACROSS % $TILES_DOWN * TILE_ROWS;
+    const uint z = tile / ($TILES_ACROSS * $TILES_DOWN);
+    const uint lines = $LINES;
+    if (z >= $BATCH || first_line >= lines) return;
+
+    const uint end_term = min($TERMS, (split + 1) * $SPLIT_TERMS), first_term = min(end_term, split * $SPLIT_TERMS);
+    const uint steps = (end_term - first_term + TILE_TERMS - 1) / TILE_TERMS;
+    const uint worker = THREAD % (THREADS / SLICES), slice = THREAD / (THREADS / SLICES) % SLICES;
+    float sums[$OWN_ROWS][$OWN_COLS] = {{0.0f}};
+    $A_PIECE a_held[$A_PIECES];
+    $B_PIECE b_held[$B_PIECES];
+
+    UNROLL for (uint step = 0; step < STAGES - 1; step++) {
+        if (step < steps) FETCH(step, step), DEPOSIT(step);
+        CLOSE_STAGE();
+    }
+    uint stage = 0, free_stage = STAGES - 1;
+    _Pragma("unroll 1") for (uint step = 0; step < steps; step++) {
+        // After this, `stage` has arrived, and every thread has finished with `free_stage`.
+        AWAIT_STAGES(STAGES - 2);
+        block_barrier();
+        const bool more = step + STAGES - 1 < steps;
+        if (more) FETCH(free_stage, step + STAGES - 1);
+        CLOSE_STAGE();
+        UNROLL for (uint term = 0; term < TILE_TERMS; term += SLICES * $CORE_TERMS) {
+            core_multiply(sums, A_TILE(stage), B_TILE(stage), worker, term + slice * $CORE_TERMS);
+        }
+        if (more) DEPOSIT(free_stage);
+        free_stage = stage;
+        stage = stage == STAGES - 1 ? 0 : stage + 1;
+    }
+    AWAIT_STAGES(0);
+
+    _Pragma("unroll 1") for (uint band = 0; band < TILE_ROWS; band += BAND_ROWS) {
+        block_barrier();
+        UNROLL for (uint i = 0; i < $OWN_ROWS; i++) {
+            const uint down = core_row(worker, i) - band;
+            if (BAND_ROWS < TILE_ROWS && down >= BAND_ROWS) continue;
+            UNROLL for (uint j = 0; j < $OWN_COLS; j += $COL_RUN) {
+                WRITE_RUN($COL_RUN, memory + (slice * BAND_ROWS + down) * BAND_PITCH + core_col(worker, j), sums[i] + j);
+            }
+        }
+        block_barrier();
+        _Pragma("unroll 2") for (uint at = THREAD * LANES; at < BAND_ROWS * TILE_COLS; at += THREADS * LANES) {
+            const uint down = at / TILE_COLS, across = at % TILE_COLS;
+            const uint line = first_line + band + down, col = first_col + across;
+            if (line >= lines || col >= COLS) continue;
+            float total[4], part[4];
+            READ_RUN(LANES, total, memory + down * BAND_PITCH + across);
+            UNROLL for (uint other = 1; other < SLICES; other++) {
+                READ_RUN(LANES, part, memory + (other * BAND_ROWS + down) * BAND_PITCH + across);
+                UNROLL for (uint lane = 0; lane < LANES; lane++) total[lane] += part[lane];
+            }
+            $DELIVER
+        }
+    }
+
+#if $JOINS_SPLITS
+    if (!block_arrives_last($COUNTERS + tile, SPLITS)) return;
+    for (uint at = THREAD * LANES; at < TILE_ROWS * TILE_COLS; at += THREADS * LANES) {
+        const uint line = first_line + at / TILE_COLS, col = first_col + at % TILE_COLS;
+        if (line >= lines || col >= COLS) continue;
+        float total[4];
+        $JOIN
+    }
+#endif
+}

@@ -1,0 +1,70 @@
+//! The kernels that read their factors straight from global memory.
+
+use super::multiplier::stored_type;
+use super::problem::Problem;
+use super::results::Results;
+use super::{alignment, uint};
+use crate::device::gpu::{Launch, Source, Target, splice};
+use crate::program::{Convolution, Storage};
+use crate::scalar::Precision;
+use soklyn_kernels::product::{DEPTHWISE, DIRECT};
+
+/// A product for a CPU, in which each thread keeps a tile of sums in vector registers.
+pub fn product(problem: &Problem, tensors: &[Storage], target: &Target) -> Launch {
+    // Eight vectors of eight floats: enough to cover the latency of a multiply-add, and they fit AVX2's registers.
+    let (rows, cols) = (problem.lines.capacity.min(4), 1 << problem.cols.min(16).ilog2());
+    let (down, across) = (problem.lines.capacity.div_ceil(rows), problem.cols.div_ceil(cols));
+    let threads = target.max_threads.min(16);
+    let mut source = Source::new(tensors, target);
+    let results = Results { problem, lanes: problem.lanes(), splits: 1 };
+    let kernel = splice(
+        DIRECT,
+        &[
+            ("THREADS", &threads),
+            ("OWN_ROWS", &uint(rows)),
+            ("OWN_COLS", &uint(cols)),
+            ("TILES_DOWN", &uint(down)),
+            ("TILES_ACROSS", &uint(across)),
+            ("TERM_RUN", &uint(problem.term_run)),
+            ("A", &source.input(problem.a.start.tensor, problem.a.start.offset)),
+            ("B", &source.input(problem.b.start.tensor, problem.b.start.offset)),
+            ("A_TERM_STRIDE", &uint(problem.a.term_stride)),
+            ("B_TERM_STRIDE", &uint(problem.b.term_stride)),
+            ("B_LINE_STRIDE", &uint(problem.b.line_stride)),
+            ("DELIVER", &results.deliver(&mut source)),
+        ],
+    );
+    let text = results.complete(&mut source, &kernel);
+    let blocks = (problem.batch.capacity * down * across).div_ceil(threads);
+    source.launch("direct_product", &text, [blocks, 1, 1], threads)
+}
+
+/// A convolution with narrow groups. Long sums, which the weight's gradient has, are split until the device is full.
+pub fn depthwise(problem: &Problem, convolution: &Convolution, tensors: &[Storage], target: &Target) -> Vec<Launch> {
+    const FEWEST_SPLIT_TERMS: usize = 64;
+    const THREADS_A_PROCESSOR: usize = 512;
+    let Convolution { groups, in_channels, out_channels, operands: [a, b], .. } = *convolution;
+    let one_to_one = in_channels == groups && out_channels == groups;
+    let lanes = if one_to_one && alignment(4, [groups, a.offset, b.offset]) == 4 { 4 } else { 1 };
+    let (items, terms) = (problem.sums() / lanes, problem.terms.capacity);
+    let splits = (target.processors * THREADS_A_PROCESSOR / items).min(terms / FEWEST_SPLIT_TERMS).clamp(1, 256);
+    let threads = target.max_threads.min(128);
+
+    let mut source = Source::new(tensors, target);
+    let results = Results { problem, lanes, splits };
+    let kernel = splice(
+        DEPTHWISE,
+        &[
+            ("THREADS", &threads),
+            ("SPLIT_TERMS", &uint(terms.div_ceil(splits))),
+            ("A", &source.input(a.tensor, a.offset)),
+            ("B", &source.input(b.tensor, b.offset)),
+            ("STORED", &stored_type(problem.precision).name()),
+            ("ROUND", &if problem.precision == Precision::Tf32 { "round_tf32" } else { "" }),
+            ("DELIVER", &results.deliver(&mut source)),
+        ],
+    );
+    let text = results.complete(&mut source, &kernel);
+    let first = source.launch("depthwise", &text, [items.div_ceil(threads), splits, 1], threads);
+    [first].into_iter().chain((splits > 1).then(|| results.join_launch(tensors, target))).collect()
+}
