@@ -1,9 +1,105 @@
-//! The CPU device.
+//! The CPU device: vector kernels chosen at run time, on a pool of threads.
 
-use super::backend::Backend;
-use std::sync::Arc;
+mod eval;
+mod executable;
+mod loops;
+mod memory;
+mod product;
+mod simd;
+mod step;
+mod strided;
+mod threads;
+
+use super::backend::{Backend, Executable, Memory};
+use crate::Result;
+use crate::program::Program;
+use simd::Simd;
+use std::sync::{Arc, OnceLock};
+use threads::{MAX_THREADS, Threads};
+
+struct Cpu {
+    simd: Simd,
+    threads: Arc<Threads>,
+    /// Whether working memory is filled with NaN before each run, to expose reads of what nothing wrote.
+    poison: bool,
+}
 
 /// The process's one CPU device.
 pub fn open() -> Arc<dyn Backend> {
-    panic!("the CPU device is not built yet")
+    static CPU: OnceLock<Arc<Cpu>> = OnceLock::new();
+    let cpu = CPU.get_or_init(|| {
+        let simd = setting("SOKLYN_SIMD", &format!("one of {}", simd_names().join(", ")), simd_named);
+        let threads = setting("SOKLYN_THREADS", &format!("a number from 1 to {MAX_THREADS}"), |text| {
+            text.parse().ok().filter(|count| (1..=MAX_THREADS).contains(count))
+        });
+        let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        Arc::new(Cpu {
+            simd: simd.unwrap_or_else(|| Simd::available()[0]),
+            threads: Arc::new(Threads::new(threads)),
+            poison: std::env::var_os("SOKLYN_POISON").is_some_and(|value| value == "1"),
+        })
+    });
+    cpu.clone()
+}
+
+/// A CPU device for tests, with its own threads and poisoned memory; `None` if the processor lacks `simd`.
+#[doc(hidden)]
+pub fn open_with(simd: &str, threads: usize) -> Option<Arc<dyn Backend>> {
+    Some(Arc::new(Cpu { simd: simd_named(simd)?, threads: Arc::new(Threads::new(threads)), poison: true }))
+}
+
+/// The instruction sets that this processor has, fastest first.
+#[doc(hidden)]
+pub fn simd_names() -> Vec<&'static str> {
+    Simd::available().into_iter().map(Simd::name).collect()
+}
+
+fn simd_named(name: &str) -> Option<Simd> {
+    Simd::available().into_iter().find(|simd| simd.name().eq_ignore_ascii_case(name))
+}
+
+/// The value of a variable. Opening the CPU cannot fail, so a bad one is reported and ignored.
+fn setting<T>(variable: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+    let text = std::env::var_os(variable).filter(|text| !text.is_empty())?;
+    let value = text.to_str().and_then(|text| parse(text.trim()));
+    if value.is_none() {
+        eprintln!("soklyn: ignoring {variable}={}; on this machine it must be {expected}", text.display());
+    }
+    value
+}
+
+impl Backend for Cpu {
+    fn id(&self) -> String {
+        "cpu".into()
+    }
+
+    fn model(&self) -> String {
+        static BRAND: OnceLock<String> = OnceLock::new();
+        let brand = BRAND.get_or_init(|| {
+            let Ok(mut system) = sysinfo::System::new() else { return std::env::consts::ARCH.into() };
+            system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+            let brand = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|brand| !brand.is_empty());
+            brand.unwrap_or(std::env::consts::ARCH).to_string()
+        });
+        let count = self.threads.count();
+        format!("{brand}, {}, {count} thread{}", self.simd.name(), if count == 1 { "" } else { "s" })
+    }
+
+    fn memory(&self) -> Result<(usize, usize)> {
+        Ok(memory::free_and_total())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(memory::HostMemory::new(bytes)?))
+    }
+
+    fn load(&self, program: &Arc<Program>) -> Result<Box<dyn Executable>> {
+        // Now, since a later run with more rows may be the first to want the workers, and must not allocate.
+        self.threads.start();
+        Ok(Box::new(executable::Loaded::new(self, program)?))
+    }
 }

@@ -1,0 +1,307 @@
+//! The vector loops of the evaluator: each does one operation on a whole tile.
+
+use crate::device::cpu::simd::{Entry, MAX_LANES, Routine, Simd, Vector, math};
+use crate::scalar::{Binary, Precision, Reduction, Unary};
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// A value on a tile, as lines of whole vectors. A step of 0 repeats a line or a vector.
+#[derive(Clone, Copy)]
+pub struct View {
+    pub at: *mut f32,
+    /// Elements from one line to the next.
+    pub line: usize,
+    /// Elements from one vector to the next.
+    pub vector: usize,
+}
+
+impl View {
+    pub const NONE: Self = Self { at: std::ptr::null_mut(), line: 0, vector: 0 };
+
+    #[inline(always)]
+    pub fn line(self, line: usize) -> *mut f32 {
+        self.at.wrapping_add(line.wrapping_mul(self.line))
+    }
+}
+
+/// What a leaf works on: at least one line of at least one lane. The output may be one of the inputs.
+pub struct Operands {
+    pub out: View,
+    pub inputs: [View; 4],
+    pub lines: usize,
+    pub width: usize,
+}
+
+pub type Leaf = Entry<Operands>;
+
+/// A function of the same lane of `N` vectors.
+trait Function<const N: usize> {
+    fn apply<V: Vector>(inputs: [V; N]) -> V;
+}
+
+struct Map<F, const N: usize>(PhantomData<F>);
+
+impl<F: Function<N>, const N: usize> Routine<Operands> for Map<F, N> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&Operands { mut out, inputs: ref all, mut lines, width }: &Operands) {
+        let mut inputs: [View; N] = std::array::from_fn(|index| all[index]);
+        let mut vectors = width.div_ceil(V::LANES);
+        // One long loop wherever the lines allow it.
+        let seamless = |view: &View| view.line == view.vector.wrapping_mul(vectors);
+        if vectors == 1 {
+            inputs.iter_mut().chain([&mut out]).for_each(|view| view.vector = view.line);
+            (lines, vectors) = (1, lines);
+        } else if seamless(&out) && inputs.iter().all(seamless) {
+            (lines, vectors) = (1, lines * vectors);
+        }
+        for line in 0..lines {
+            let (mut to, mut from) = (out.line(line), inputs.map(|view| view.line(line)));
+            for _ in 0..vectors {
+                // SAFETY: every view has this many lines of this many vectors.
+                unsafe {
+                    let mut values = [V::load(from[0]); N];
+                    for index in 0..N {
+                        values[index] = V::load(from[index]);
+                        from[index] = from[index].wrapping_add(inputs[index].vector);
+                    }
+                    F::apply(values).store(to);
+                }
+                to = to.wrapping_add(out.vector);
+            }
+        }
+    }
+}
+
+/// The leaf that maps a formula over its inputs.
+macro_rules! map {
+    ($simd:ident, |$($input:ident),+| $formula:expr) => {{
+        const N: usize = [$(stringify!($input)),+].len();
+        struct Formula;
+        impl Function<N> for Formula {
+            #[inline(always)]
+            fn apply<V: Vector>([$($input),+]: [V; N]) -> V {
+                $formula
+            }
+        }
+        $simd.entry::<Map<Formula, N>, Operands>()
+    }};
+}
+
+#[inline(always)]
+fn truth<V: Vector>(like: V, mask: V::Mask) -> V {
+    like.constant(1.0).only_where(mask)
+}
+
+pub fn unary(simd: Simd, op: Unary) -> Leaf {
+    match op {
+        Unary::Neg => map!(simd, |x| x.xor(x.constant(-0.0))),
+        Unary::Abs => map!(simd, |x| x.abs()),
+        Unary::Positive => map!(simd, |x| x.constant(0.0).larger(x)),
+        Unary::Exp => map!(simd, |x| math::exp(x)),
+        Unary::Log => map!(simd, |x| math::log(x)),
+        Unary::Log1p => map!(simd, |x| math::log1p(x)),
+        Unary::Sqrt => map!(simd, |x| x.sqrt()),
+        Unary::Sin => map!(simd, |x| math::sine::<V, false>(x)),
+        Unary::Cos => map!(simd, |x| math::sine::<V, true>(x)),
+        Unary::Tanh => map!(simd, |x| math::tanh(x)),
+        Unary::Logistic => map!(simd, |x| math::logistic(x)),
+        Unary::Erf => map!(simd, |x| math::erf(x)),
+        Unary::Floor => map!(simd, |x| x.floor()),
+        Unary::Rint => map!(simd, |x| x.rint()),
+        Unary::NotFinite => map!(simd, |x| x.constant(1.0) - truth(x, x.abs().less(x.constant(f32::INFINITY)))),
+        Unary::Round(Precision::F32) => map!(simd, |x| x),
+        Unary::Round(Precision::Tf32) => map!(simd, |x| math::round_to_tf32(x)),
+        Unary::Round(Precision::F16) => map!(simd, |x| math::round_to_f16(x)),
+        Unary::Round(Precision::Bf16) => map!(simd, |x| math::round_to_bf16(x)),
+        Unary::ToF32 => map!(simd, |x| {
+            x.shift_right(16).int_to_float() * x.constant(65536.0) + x.and(x.bits(0xffff)).int_to_float()
+        }),
+        Unary::ToU32 => map!(simd, |x| x.each(x, |bits, _| Unary::ToU32.apply(bits))),
+        Unary::Fraction => map!(simd, |x| x.shift_right(8).int_to_float() * x.constant(1.0 / (1 << 24) as f32)),
+    }
+}
+
+pub fn binary(simd: Simd, op: Binary) -> Leaf {
+    match op {
+        Binary::Add => map!(simd, |a, b| a + b),
+        Binary::Sub => map!(simd, |a, b| a - b),
+        Binary::Mul => map!(simd, |a, b| a * b),
+        Binary::Div => map!(simd, |a, b| a / b),
+        Binary::Max => map!(simd, |a, b| a.max(b)),
+        Binary::Min => map!(simd, |a, b| a.smaller(b).where_else(a.equal(a), a)),
+        Binary::Pow => map!(simd, |a, b| a.each(b, |a, b| Binary::Pow.apply(a, b))),
+        Binary::Equal => map!(simd, |a, b| truth(a, a.equal(b))),
+        Binary::Less => map!(simd, |a, b| truth(a, a.less(b))),
+        Binary::LessEqual => map!(simd, |a, b| truth(a, a.less_equal(b))),
+        Binary::IntAdd => map!(simd, |a, b| a.int_add(b)),
+        Binary::IntMin => map!(simd, |a, b| a.int_min(b)),
+        Binary::IntEqual => map!(simd, |a, b| truth(a, a.int_equal(b))),
+        Binary::IntLess => map!(simd, |a, b| a.constant(1.0) - truth(a, a.int_min(b).int_equal(b))),
+        Binary::IntHash => map!(simd, |key, index| math::hash(key, index)),
+    }
+}
+
+pub fn select(simd: Simd) -> Leaf {
+    map!(simd, |test, yes, no| no.where_else(test.equal(test.constant(0.0)), yes))
+}
+
+// The leaves below do two or three operations in one pass. They round after each, so that a value has the same bits
+// in every kernel that computes it.
+
+/// `outer(inner(a, b), c)`, or with `inner_second` `outer(c, inner(a, b))`.
+pub fn pair(simd: Simd, outer: Binary, inner: Binary, inner_second: bool) -> Option<Leaf> {
+    Some(match (outer, inner, inner_second) {
+        (Binary::Add, Binary::Mul, _) => map!(simd, |a, b, c| a * b + c),
+        (Binary::Sub, Binary::Mul, true) => map!(simd, |a, b, c| c - a * b),
+        (Binary::Mul, Binary::Mul, _) => map!(simd, |a, b, c| a * b * c),
+        (Binary::Mul, Binary::Sub, _) => map!(simd, |a, b, c| (a - b) * c),
+        _ => return None,
+    })
+}
+
+pub fn sum_of_products(simd: Simd) -> Leaf {
+    map!(simd, |a, b, c, d| a * b + c * d)
+}
+
+pub fn select_if_less(simd: Simd) -> Leaf {
+    map!(simd, |a, b, yes, no| yes.where_else(a.less(b), no))
+}
+
+/// The lane numbers, as floats.
+const LANE_NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+
+/// The number of vectors before the last of a line, and which lanes of the last one count.
+#[inline(always)]
+unsafe fn last_vector<V: Vector>(width: usize) -> (usize, V::Mask) {
+    let before = (width - 1) / V::LANES;
+    // SAFETY: the table holds a whole vector, and the caller vouches for the instructions.
+    let numbers = unsafe { V::load(LANE_NUMBERS.as_ptr()) };
+    (before, numbers.less(numbers.constant((width - before * V::LANES) as i32 as f32)))
+}
+
+#[inline(always)]
+fn join<V: Vector, const MAX: bool>(a: V, b: V) -> V {
+    if MAX { a.max(b) } else { a + b }
+}
+
+/// Joins `count` vectors onto a first one, in four chains that hide each other's latency.
+#[inline(always)]
+unsafe fn fold<V: Vector, const MAX: bool>(mut total: V, mut from: *const f32, step: usize, count: usize) -> V {
+    // SAFETY: the caller vouches for `count` vectors.
+    unsafe {
+        if count >= 4 {
+            let mut chains = [total.constant(if MAX { f32::NEG_INFINITY } else { 0.0 }); 4];
+            for _ in 0..count / 4 {
+                for chain in &mut chains {
+                    *chain = join::<V, MAX>(*chain, V::load(from));
+                    from = from.wrapping_add(step);
+                }
+            }
+            let halves = [join::<V, MAX>(chains[0], chains[1]), join::<V, MAX>(chains[2], chains[3])];
+            total = join::<V, MAX>(total, join::<V, MAX>(halves[0], halves[1]));
+        }
+        for _ in 0..count % 4 {
+            total = join::<V, MAX>(total, V::load(from));
+            from = from.wrapping_add(step);
+        }
+    }
+    total
+}
+
+struct FoldLanes<const MAX: bool>;
+
+impl<const MAX: bool> Routine<Operands> for FoldLanes<MAX> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&Operands { out, inputs: [input, ..], lines, width }: &Operands) {
+        // SAFETY: the input has this many lines and lanes, and the output a vector for each line.
+        unsafe {
+            let (before, live) = last_vector::<V>(width);
+            let identity = V::splat(if MAX { f32::NEG_INFINITY } else { 0.0 });
+            for line in 0..lines {
+                let last = V::load(input.line(line).add(before * input.vector)).where_else(live, identity);
+                let total = fold::<V, MAX>(last, input.line(line), input.vector, before);
+                V::splat(if MAX { largest(&total.to_array()[..V::LANES]) } else { total.sum() }).store(out.line(line));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn largest(lanes: &[f32]) -> f32 {
+    lanes.iter().fold(f32::NEG_INFINITY, |most, &lane| if lane > most || lane.is_nan() { lane } else { most })
+}
+
+/// The leaf that reduces each line, and fills a vector with the result.
+pub fn fold_lanes(simd: Simd, reduction: Reduction) -> Leaf {
+    match reduction {
+        Reduction::Sum => simd.entry::<FoldLanes<false>, _>(),
+        Reduction::Max => simd.entry::<FoldLanes<true>, _>(),
+    }
+}
+
+struct FoldLines<const MAX: bool>;
+
+impl<const MAX: bool> Routine<Operands> for FoldLines<MAX> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&Operands { out, inputs: [input, earlier, ..], lines, width }: &Operands) {
+        for vector in 0..width.div_ceil(V::LANES) {
+            // SAFETY: the input has this many lines and lanes, and the other two views one line.
+            unsafe {
+                let start = match earlier.at.is_null() {
+                    true => V::splat(if MAX { f32::NEG_INFINITY } else { 0.0 }),
+                    false => V::load(earlier.at.add(vector * V::LANES)),
+                };
+                let total = fold::<V, MAX>(start, input.at.add(vector * input.vector), input.line, lines);
+                total.store(out.at.add(vector * V::LANES));
+            }
+        }
+    }
+}
+
+/// The leaf that reduces all lines to one, together with the one line of a second input, if there is one.
+pub fn fold_lines(simd: Simd, reduction: Reduction) -> Leaf {
+    match reduction {
+        Reduction::Sum => simd.entry::<FoldLines<false>, _>(),
+        Reduction::Max => simd.entry::<FoldLines<true>, _>(),
+    }
+}
+
+struct Raise<const NOT_FINITE: bool>;
+
+impl<const NOT_FINITE: bool> Routine<Operands> for Raise<NOT_FINITE> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&Operands { out, inputs: [input, ..], lines, width }: &Operands) {
+        // SAFETY: the input has this many lines and lanes, and the output is a flag.
+        unsafe {
+            let (before, live) = last_vector::<V>(width);
+            let zero = V::splat(0.0);
+            let mut seen = zero;
+            for line in 0..lines {
+                let mut from = input.line(line);
+                for _ in 0..before {
+                    seen = seen.or(if NOT_FINITE { V::load(from) * zero } else { V::load(from) });
+                    from = from.wrapping_add(input.vector);
+                }
+                seen = seen.or(if NOT_FINITE { V::load(from) * zero } else { V::load(from) }.only_where(live));
+            }
+            if !seen.is_zero() {
+                raise_flag(out.at);
+            }
+        }
+    }
+}
+
+/// The leaf that sets a flag if its input is anywhere not 0, or with `not_finite` anywhere not finite.
+pub fn raise(simd: Simd, not_finite: bool) -> Leaf {
+    if not_finite { simd.entry::<Raise<true>, _>() } else { simd.entry::<Raise<false>, _>() }
+}
+
+/// Sets a flag that other threads may be setting too.
+///
+/// # Safety
+/// The address is that of a flag, which nothing reads during this kernel.
+#[cold]
+pub unsafe fn raise_flag(flag: *mut f32) {
+    // SAFETY: the caller vouches for the address, and all writers of a flag are atomic.
+    unsafe { AtomicU32::from_ptr(flag.cast()) }.store(1f32.to_bits(), Ordering::Relaxed);
+}

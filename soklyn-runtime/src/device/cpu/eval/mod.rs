@@ -1,0 +1,143 @@
+//! Evaluates a [`Body`] one tile at a time, one operation after another, with every value in the first-level cache.
+//!
+//! A tile is lines of lanes. Usually a line is a row; narrow rows lie `across` instead, one in each lane. What is the
+//! same everywhere is computed once, as scalars, and what depends only on the column once for each strip of columns.
+
+mod leaves;
+mod place;
+mod plan;
+mod run;
+
+pub use leaves::raise_flag;
+pub use plan::Layout;
+
+use super::simd::Simd;
+use super::step::{Context, Loader};
+use crate::program::{Body, Register, TensorId};
+use crate::scalar::{Binary, Reduction, Unary};
+use leaves::Leaf;
+use place::Place;
+use std::ops::Range;
+
+/// A planned body.
+pub struct Evaluator {
+    simd: Simd,
+    across: bool,
+    /// The most rows and columns in a tile.
+    tile: [usize; 2],
+    scalars: Vec<(Register, Scalar)>,
+    /// The scalars that tiles use, each with the offset of its vector.
+    splats: Vec<(Register, usize)>,
+    guard: Option<Register>,
+    strip_ops: Vec<Op>,
+    tile_ops: Vec<Op>,
+    /// In a thread's registers the views come first, then from this offset the scalars, then the slots.
+    scalars_at: usize,
+    /// Roughly what one vector of elements costs.
+    cycles: usize,
+}
+
+/// An instruction whose result is the same everywhere.
+enum Scalar {
+    Constant(u32),
+    Load(TensorId, usize),
+    Gather { tensor: TensorId, offset: usize, index: Register, stride: usize },
+    Unary(Unary, Register),
+    Binary(Binary, Register, Register),
+    Select(Register, Register, Register),
+}
+
+/// One pass over a tile.
+struct Op {
+    action: Action,
+    inputs: [Register; 4],
+    /// The register that it defines, if it is no effect.
+    out: Register,
+    /// Where it may put its result, as an offset in the thread's registers.
+    slot: usize,
+    by_line: bool,
+    by_lane: bool,
+}
+
+enum Action {
+    Accumulator,
+    /// Points at the tensor itself where it can, unless it must `copy` what an effect will overwrite.
+    Load {
+        place: Place,
+        copy: bool,
+    },
+    Index(Place),
+    Gather {
+        place: Place,
+        stride: usize,
+    },
+    /// Writes straight `into` the tensor that would receive the result, where it can.
+    Map {
+        leaf: Leaf,
+        arity: usize,
+        into: Option<Place>,
+    },
+    ReduceRow(Leaf),
+    /// A store that is the same in all columns happens in the first strip, unless it is for `every_strip`.
+    Store {
+        place: Place,
+        every_strip: bool,
+    },
+    ReduceColumns {
+        leaf: Leaf,
+        reduction: Reduction,
+        number: usize,
+        by_col: bool,
+    },
+    Raise(Leaf, TensorId),
+}
+
+/// Accumulators for some rows and columns of a result.
+#[derive(Clone)]
+pub struct Block {
+    /// The accumulator of the first of the rows and columns.
+    pub at: *mut f32,
+    /// Elements between rows. Each row must be readable up to a whole number of vectors.
+    pub stride: usize,
+    pub rows: Range<usize>,
+    pub cols: Range<usize>,
+}
+
+/// Running column reductions: number `i` of a body has column `c` at `at + i * stride + c`, padded to whole vectors.
+#[derive(Clone, Copy)]
+pub struct Totals {
+    pub at: *mut f32,
+    pub stride: usize,
+}
+
+impl Totals {
+    /// For a body that has none.
+    pub const NONE: Self = Self { at: std::ptr::null_mut(), stride: 0 };
+}
+
+/// What becomes of the accumulators of a product, a convolution or a pooling.
+pub struct Epilogue(Evaluator);
+
+impl Epilogue {
+    /// Plans a body over this many rows and columns.
+    pub fn new(body: &Body, rows: usize, cols: usize, loader: &mut Loader) -> Self {
+        Self(Evaluator::new(body, Layout { rows, cols, ..Layout::default() }, loader))
+    }
+
+    /// Roughly the cycles that this many elements take.
+    pub fn cycles(&self, elements: usize) -> usize {
+        self.0.cycles(elements)
+    }
+
+    /// Evaluates the body on a block. Blocks of a thousand elements or more hide the cost of a call.
+    ///
+    /// # Safety
+    /// As for [`Step::run`](super::step::Step::run). The block is valid, and no other thread has its elements.
+    pub unsafe fn apply(&self, context: &Context, block: Block) {
+        // SAFETY: the caller's promises are those of these two, and an epilogue reduces no columns.
+        unsafe {
+            self.0.begin(context);
+            self.0.run(context, &block, Totals::NONE);
+        }
+    }
+}

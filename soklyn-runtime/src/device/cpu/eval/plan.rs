@@ -1,0 +1,335 @@
+//! Turns a body into passes over a tile, and gives each result a slot.
+
+use super::leaves::{self, Leaf, View};
+use super::place::Place;
+use super::{Action, Evaluator, Op, Scalar};
+use crate::device::cpu::simd::{MAX_LANES, Simd};
+use crate::device::cpu::step::Loader;
+use crate::program::{Access, Body, Effect, Instruction, Register, Variation};
+use crate::scalar::{Binary, Unary};
+
+/// The elements of all slots together: half of the smallest first-level cache.
+const CACHED_ELEMENTS: usize = 4096;
+
+/// How a body's rows and columns become tiles.
+#[derive(Clone, Copy, Default)]
+pub struct Layout {
+    pub rows: usize,
+    pub cols: usize,
+    /// Each row is a lane, and each column a line.
+    pub across: bool,
+    /// Row reductions cover only the tile's columns, and stores take place in every strip.
+    pub in_strips: bool,
+    pub guard: Option<Register>,
+}
+
+/// An action on some registers, before it has a slot.
+struct Draft {
+    action: Action,
+    inputs: Vec<Register>,
+}
+
+struct Planner<'a> {
+    body: &'a Body,
+    layout: Layout,
+    simd: Simd,
+    variations: Vec<Variation>,
+    uses: Vec<u32>,
+}
+
+impl Evaluator {
+    pub fn new(body: &Body, layout: Layout, loader: &mut Loader) -> Self {
+        let (count, simd) = (body.instructions.len(), loader.simd);
+        let planner = Planner { body, layout, simd, variations: body.variations(), uses: uses(body, layout.guard) };
+        let variations = &planner.variations;
+
+        // From the end, so that an instruction that no pass wants, or that another has absorbed, gets no pass.
+        let mut wanted = vec![false; count];
+        let mut splatted = vec![false; count];
+        layout.guard.inspect(|&guard| wanted[guard] = true);
+        let (mut scalars, mut ops, mut cycles) = (Vec::new(), Vec::new(), 0);
+        let mut totals = body.effects.iter().filter(|effect| matches!(effect, Effect::ReduceColumns(..))).count();
+        for index in (0..count + body.effects.len()).rev() {
+            let Draft { action, inputs } = match body.instructions.get(index) {
+                None => planner.effect(&body.effects[index - count], &mut totals),
+                Some(_) if !wanted[index] => continue,
+                Some(instruction) if variations[index] == Variation::default() => {
+                    instruction.operands().for_each(|register| wanted[register] = true);
+                    scalars.push((index, scalar(instruction)));
+                    continue;
+                }
+                Some(_) => planner.instruction(index),
+            };
+            for &input in &inputs {
+                (wanted[input], splatted[input]) = (true, variations[input] == Variation::default());
+            }
+            let variation = variations.get(index).copied().unwrap_or(Variation { by_row: true, by_col: true });
+            if variation.by_row && (variation.by_col || layout.cols == 1) {
+                cycles += body.instructions.get(index).map_or(2, cost);
+            }
+            let Variation { by_row, by_col } = variation;
+            let (by_line, by_lane) = if layout.across { (by_col, by_row) } else { (by_row, by_col) };
+            let inputs =
+                std::array::from_fn(|position| *inputs.get(position).unwrap_or(&inputs.first().map_or(0, |&r| r)));
+            ops.push(Op { action, inputs, out: index, slot: 0, by_line, by_lane });
+        }
+        scalars.reverse();
+        ops.reverse();
+
+        let mut last_use: Vec<usize> = (0..count).collect();
+        ops.iter().for_each(|op| op.reads().iter().for_each(|&input| last_use[input] = op.out));
+        planner.avoid_copies(&mut ops, &last_use, loader);
+        let per_strip = |op: &Op| op.out < count && !variations[op.out].by_row;
+        let slots = number_slots(&mut ops, &last_use, per_strip);
+        let reduces = !layout.in_strips && ops.iter().any(|op| matches!(op.action, Action::ReduceRow(_)));
+        let tile = tile_shape(layout, slots[3], reduces);
+
+        // Slots that vary by neither, by lane, by line and by both, in that order.
+        let [lines, width] = if layout.across { [tile[1], tile[0]] } else { tile };
+        let width = width.next_multiple_of(simd.lanes());
+        let sizes = [simd.lanes(), width, lines * simd.lanes(), lines * width];
+        let scalars_at = count * size_of::<View>() / 4;
+        let mut end = (scalars_at + count).next_multiple_of(MAX_LANES);
+        let mut take = |len: usize| {
+            end += len;
+            end - len
+        };
+        let starts: [usize; 4] = std::array::from_fn(|class| take(sizes[class] * slots[class]));
+        ops.iter_mut().for_each(|op| op.slot = starts[op.class()] + op.slot * sizes[op.class()]);
+        let splats = (0..count).filter(|&register| splatted[register]).map(|r| (r, take(simd.lanes()))).collect();
+        // A copy that ends in the middle of a vector may write the rest of one past the last slot.
+        loader.registers = loader.registers.max(end + MAX_LANES);
+
+        let (strip_ops, tile_ops) = ops.into_iter().partition(per_strip);
+        Self {
+            simd,
+            across: layout.across,
+            tile,
+            scalars,
+            splats,
+            guard: layout.guard,
+            strip_ops,
+            tile_ops,
+            scalars_at,
+            cycles,
+        }
+    }
+
+    /// Roughly the cycles that this many elements take.
+    pub fn cycles(&self, elements: usize) -> usize {
+        elements.div_ceil(self.simd.lanes()) * self.cycles
+    }
+
+    /// The most rows and columns in a tile.
+    pub fn tile(&self) -> [usize; 2] {
+        self.tile
+    }
+}
+
+impl Op {
+    fn reads(&self) -> &[Register] {
+        match self.action {
+            Action::Accumulator | Action::Load { .. } | Action::Index(_) => &[],
+            Action::Map { arity, .. } => &self.inputs[..arity],
+            _ => &self.inputs[..1],
+        }
+    }
+
+    /// The shape of its slot.
+    fn class(&self) -> usize {
+        match self.action {
+            Action::ReduceColumns { .. } => 2,
+            _ => usize::from(self.by_line) * 2 + usize::from(self.by_lane),
+        }
+    }
+}
+
+impl Planner<'_> {
+    fn place(&self, access: &Access) -> Place {
+        Place::new(access, self.layout.across)
+    }
+
+    fn instruction(&self, index: Register) -> Draft {
+        let (instruction, simd) = (&self.body.instructions[index], self.simd);
+        let map = |leaf: Leaf, inputs: Vec<Register>| Draft {
+            action: Action::Map { leaf, arity: inputs.len(), into: None },
+            inputs,
+        };
+        if let Some((leaf, inputs)) = self.fused(index) {
+            return map(leaf, inputs);
+        }
+        let inputs = instruction.operands().collect();
+        let action = match instruction {
+            Instruction::Accumulator => Action::Accumulator,
+            Instruction::Constant(..) => unreachable!("constants are scalars"),
+            Instruction::Load(access) => Action::Load { place: self.place(access), copy: false },
+            Instruction::Index { offset, rows, cols } => Action::Index(self.place(&Access {
+                tensor: 0,
+                offset: *offset,
+                rows: rows.clone(),
+                cols: cols.clone(),
+            })),
+            Instruction::Gather { access, stride, .. } => Action::Gather { place: self.place(access), stride: *stride },
+            Instruction::Unary(op, _) => return map(leaves::unary(simd, *op), inputs),
+            Instruction::Binary(op, ..) => return map(leaves::binary(simd, *op), inputs),
+            Instruction::Select(..) => return map(leaves::select(simd), inputs),
+            Instruction::ReduceRow(op, _) if self.layout.across => Action::ReduceRow(leaves::fold_lines(simd, *op)),
+            Instruction::ReduceRow(op, _) => Action::ReduceRow(leaves::fold_lanes(simd, *op)),
+        };
+        Draft { action, inputs }
+    }
+
+    /// A leaf that also does the operands that nothing else uses.
+    fn fused(&self, index: Register) -> Option<(Leaf, Vec<Register>)> {
+        let inner = |register: Register| match self.body.instructions[register] {
+            Instruction::Binary(op, a, b)
+                if self.uses[register] == 1 && self.variations[register] == self.variations[index] =>
+            {
+                Some((op, a, b))
+            }
+            _ => None,
+        };
+        match self.body.instructions[index] {
+            Instruction::Binary(outer, left, right) => match (outer, inner(left), inner(right)) {
+                (Binary::Add, Some((Binary::Mul, a, b)), Some((Binary::Mul, c, d))) => {
+                    Some((leaves::sum_of_products(self.simd), vec![a, b, c, d]))
+                }
+                (_, first, second) => {
+                    [(first, right, false), (second, left, true)].into_iter().find_map(|(inner, other, second)| {
+                        let (op, a, b) = inner?;
+                        Some((leaves::pair(self.simd, outer, op, second)?, vec![a, b, other]))
+                    })
+                }
+            },
+            Instruction::Select(test, yes, no) => match inner(test)? {
+                (Binary::Less, a, b) => Some((leaves::select_if_less(self.simd), vec![a, b, yes, no])),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// Effects are drafted last to first, so `totals` counts down.
+    fn effect(&self, effect: &Effect, totals: &mut usize) -> Draft {
+        let mut input = effect.register();
+        let action = match effect {
+            Effect::Store(access, _) => Action::Store { place: self.place(access), every_strip: self.layout.in_strips },
+            &Effect::ReduceColumns(reduction, ref access, _) => {
+                *totals -= 1;
+                let leaf =
+                    if self.layout.across { leaves::fold_lanes } else { leaves::fold_lines }(self.simd, reduction);
+                Action::ReduceColumns { leaf, reduction, number: *totals, by_col: !access.cols.is_zero() }
+            }
+            Effect::Raise(flag, _) => {
+                if let Instruction::Unary(Unary::NotFinite, checked) = self.body.instructions[input] {
+                    input = checked;
+                }
+                Action::Raise(leaves::raise(self.simd, input != effect.register()), *flag)
+            }
+        };
+        Draft { action, inputs: vec![input] }
+    }
+
+    /// Lets results go straight to their tensors, and loads stay in theirs, unless an update in place forbids it.
+    fn avoid_copies(&self, ops: &mut [Op], last_use: &[usize], loader: &Loader) {
+        let count = self.body.instructions.len();
+        for effect in &self.body.effects {
+            let Effect::Store(target, register) = effect else { continue };
+            let mut old_values_needed_until = 0;
+            for op in ops.iter_mut() {
+                match &mut op.action {
+                    Action::Load { place, copy } if loader.aliases(place.tensor, target.tensor) => {
+                        *copy |= last_use[op.out] >= count;
+                        old_values_needed_until = old_values_needed_until.max(last_use[op.out]);
+                    }
+                    Action::Gather { place, .. } if loader.aliases(place.tensor, target.tensor) => {
+                        old_values_needed_until = usize::MAX;
+                    }
+                    _ => {}
+                }
+            }
+            let variation = self.variations[*register];
+            let everywhere =
+                variation == target.variation() && variation.by_row && (variation.by_col || self.layout.cols == 1);
+            if let Some(Op { action: Action::Map { into, .. }, .. }) = ops.iter_mut().find(|op| op.out == *register)
+                && everywhere
+                && old_values_needed_until <= *register
+            {
+                *into = Some(self.place(target));
+            }
+        }
+    }
+}
+
+fn uses(body: &Body, guard: Option<Register>) -> Vec<u32> {
+    let mut uses = vec![0; body.instructions.len()];
+    let operands = body.instructions.iter().flat_map(Instruction::operands);
+    operands.chain(body.effects.iter().map(Effect::register)).chain(guard).for_each(|register| uses[register] += 1);
+    uses
+}
+
+fn scalar(instruction: &Instruction) -> Scalar {
+    match *instruction {
+        Instruction::Constant(_, bits) => Scalar::Constant(bits),
+        Instruction::Index { offset, .. } => Scalar::Constant(offset as u32),
+        Instruction::Load(Access { tensor, offset, .. }) => Scalar::Load(tensor, offset),
+        Instruction::Gather { access: Access { tensor, offset, .. }, index, stride } => {
+            Scalar::Gather { tensor, offset, index, stride }
+        }
+        Instruction::Unary(op, a) => Scalar::Unary(op, a),
+        Instruction::Binary(op, a, b) => Scalar::Binary(op, a, b),
+        Instruction::Select(test, yes, no) => Scalar::Select(test, yes, no),
+        Instruction::Accumulator | Instruction::ReduceRow(..) => unreachable!("these vary by row"),
+    }
+}
+
+/// Cycles for a vector.
+fn cost(instruction: &Instruction) -> usize {
+    use Unary::{Cos, Erf, Exp, Log, Log1p, Logistic, Sin, Sqrt, Tanh, ToU32};
+    match instruction {
+        Instruction::Binary(Binary::Pow, ..) => 200,
+        Instruction::Gather { .. } | Instruction::Unary(ToU32, _) => 24,
+        Instruction::Unary(Exp | Log | Log1p | Sin | Cos | Tanh | Logistic | Erf, _) => 12,
+        Instruction::Unary(Sqrt, _) | Instruction::Binary(Binary::Div | Binary::IntHash, ..) => 5,
+        _ => 2,
+    }
+}
+
+/// Numbers the slots of each class, reusing those whose values are dead, and gives the count of each class.
+fn number_slots(ops: &mut [Op], last_use: &[usize], per_strip: impl Fn(&Op) -> bool) -> [usize; 4] {
+    let (mut counts, mut free) = ([0; 4], [const { Vec::new() }; 4]);
+    let mut held: Vec<Option<(usize, usize)>> = vec![None; last_use.len()];
+    for op in ops {
+        let mut release = |op: &Op, free: &mut [Vec<usize>; 4]| {
+            let dead = op.reads().iter().filter(|&&input| last_use[input] == op.out);
+            dead.filter_map(|&input| held[input].take()).for_each(|(class, slot)| free[class].push(slot));
+        };
+        // Only a map may overwrite its own input.
+        if matches!(op.action, Action::Map { .. }) {
+            release(op, &mut free);
+        }
+        if !matches!(op.action, Action::Accumulator | Action::Store { .. } | Action::Raise(..)) {
+            let reused = if per_strip(op) { None } else { free[op.class()].pop() };
+            op.slot = reused.unwrap_or(counts[op.class()]);
+            counts[op.class()] += usize::from(reused.is_none());
+        }
+        release(op, &mut free);
+        if op.out < held.len() && !per_strip(op) && !matches!(op.action, Action::Accumulator) {
+            held[op.out] = Some((op.class(), op.slot));
+        }
+    }
+    counts
+}
+
+fn tile_shape(layout: Layout, slots: usize, whole_rows: bool) -> [usize; 2] {
+    let elements = 1 << (CACHED_ELEMENTS / slots.max(1)).clamp(256, 1024).ilog2();
+    let (rows, cols) = if layout.across {
+        let elements = if layout.cols == 1 { 512 } else { elements };
+        ((elements / layout.cols).max(1).next_multiple_of(MAX_LANES), layout.cols)
+    } else {
+        let strips = if whole_rows { 1 } else { layout.cols.div_ceil(elements) };
+        let cols = layout.cols.div_ceil(strips).next_multiple_of(if strips > 1 { MAX_LANES } else { 1 });
+        (elements.div_ceil(cols.next_multiple_of(8)), cols)
+    };
+    [rows.min(layout.rows), cols]
+}

@@ -1,0 +1,247 @@
+//! Runs the passes of a planned body.
+
+use super::leaves::{Operands, View};
+use super::place::{Area, Place};
+use super::{Action, Block, Evaluator, Op, Scalar, Totals};
+use crate::device::cpu::simd::MAX_LANES;
+use crate::device::cpu::step::Context;
+use crate::device::cpu::strided::{Grid, Transfer};
+use crate::program::Register;
+
+impl Evaluator {
+    /// Computes the scalars. Gives false if the guard says that the body has no effect.
+    ///
+    /// # Safety
+    /// As for [`Step::run`](crate::device::cpu::step::Step::run).
+    pub unsafe fn begin(&self, context: &Context) -> bool {
+        // SAFETY: planning reserved a view, a scalar and where needed a vector for each register, operands come
+        // before their uses, and a program's accesses stay within their tensors.
+        unsafe {
+            let scalars = context.registers.add(self.scalars_at).cast::<u32>();
+            let get = |register: Register| *scalars.add(register);
+            let load = |tensor, offset| *context.address(tensor).add(offset).cast::<u32>();
+            for &(register, ref scalar) in &self.scalars {
+                *scalars.add(register) = match *scalar {
+                    Scalar::Constant(bits) => bits,
+                    Scalar::Load(tensor, offset) => load(tensor, offset),
+                    Scalar::Gather { tensor, offset, index, stride } => {
+                        load(tensor, offset + get(index) as usize * stride)
+                    }
+                    Scalar::Unary(op, a) => op.apply(get(a)),
+                    Scalar::Binary(op, a, b) => op.apply(get(a), get(b)),
+                    Scalar::Select(test, yes, no) => get(if f32::from_bits(get(test)) != 0.0 { yes } else { no }),
+                };
+            }
+            // Each overwrites the start of the next, or the spare vector at the end.
+            for &(register, slot) in &self.splats {
+                let at = context.registers.add(slot);
+                *at.cast() = [get(register); MAX_LANES];
+                *context.registers.cast::<View>().add(register) = View { at, line: 0, vector: 0 };
+            }
+            self.guard.is_none_or(|guard| f32::from_bits(get(guard)) != 0.0)
+        }
+    }
+
+    /// Evaluates the rows and columns of a block, whose accumulators matter only to an epilogue.
+    ///
+    /// # Safety
+    /// This thread has called [`begin`](Self::begin), and no other evaluator since. No other thread has these
+    /// elements or totals. The block has whole rows if the body reduces them, and starts at a whole vector of columns
+    /// if it has totals.
+    pub unsafe fn run(&self, context: &Context, block: &Block, totals: Totals) {
+        let [tile_rows, tile_cols] = self.tile;
+        let (mut col, lanes) = (block.cols.start, self.simd.lanes());
+        while col < block.cols.end {
+            let cols = tile_cols.min(block.cols.end - col);
+            let mut row = block.rows.start;
+            while row < block.rows.end {
+                let rows = tile_rows.min(block.rows.end - row);
+                let area = match self.across {
+                    true => Area { line: col, lines: cols, lane: row, width: rows },
+                    false => Area { line: row, lines: rows, lane: col, width: cols },
+                };
+                let at = block.at.wrapping_add((row - block.rows.start) * block.stride + col - block.cols.start);
+                let accumulator = View { at, line: block.stride, vector: lanes };
+                let pitch = (area.width + lanes - 1) & !(lanes - 1);
+                let tile = Tile { evaluator: self, context, area, lanes, pitch, accumulator, totals };
+                let strip_ops = if row == block.rows.start { &self.strip_ops[..] } else { &[] };
+                for ops in [strip_ops, &self.tile_ops] {
+                    // SAFETY: the tile is no larger than planned, and the caller vouches for the rest.
+                    ops.iter().for_each(|op| unsafe { tile.pass(op) });
+                }
+                row += rows;
+            }
+            col += cols;
+        }
+    }
+}
+
+/// One tile of an evaluation. Its methods have the requirements of [`Evaluator::run`].
+struct Tile<'a> {
+    evaluator: &'a Evaluator,
+    context: &'a Context<'a>,
+    area: Area,
+    lanes: usize,
+    /// The width in whole vectors.
+    pitch: usize,
+    accumulator: View,
+    totals: Totals,
+}
+
+impl Tile<'_> {
+    #[inline(always)]
+    fn view(&self, register: Register) -> *mut View {
+        self.context.registers.cast::<View>().wrapping_add(register)
+    }
+
+    /// The part of the tile on which a value with this variation must be computed.
+    #[inline(always)]
+    fn part(&self, by_line: bool, by_lane: bool) -> Area {
+        let Area { lines, width, .. } = self.area;
+        Area { lines: if by_line { lines } else { 1 }, width: if by_lane { width } else { 1 }, ..self.area }
+    }
+
+    /// The tensor itself as a view, if its layout is that of one.
+    #[inline(always)]
+    fn in_place(&self, place: &Place, area: Area) -> Option<View> {
+        let (offset, line) = (area.width == self.pitch).then(|| place.consecutive(area))??;
+        Some(View { at: self.context.address(place.tensor).wrapping_add(offset), line, vector: self.lanes })
+    }
+
+    #[inline(always)]
+    unsafe fn pass(&self, op: &Op) {
+        let area = self.part(op.by_line, op.by_lane);
+        let (vector, pitch) = if op.by_lane { (self.lanes, self.pitch) } else { (0, self.lanes) };
+        let at = self.context.registers.wrapping_add(op.slot);
+        let slot = View { at, line: if op.by_line { pitch } else { 0 }, vector };
+        // SAFETY: the views of the inputs were set by earlier passes, and cover the part that this one needs. The slot
+        // was sized for the largest tile, and a program's accesses stay within their tensors.
+        unsafe {
+            let input = || *self.view(op.inputs[0]);
+            let whole = |out: View| Operands {
+                out,
+                inputs: [input(), View::NONE, View::NONE, View::NONE],
+                lines: self.area.lines,
+                width: self.area.width,
+            };
+            *self.view(op.out) = match &op.action {
+                Action::Map { leaf, into, .. } => {
+                    let out = into.as_ref().and_then(|place| self.in_place(place, area)).unwrap_or(slot);
+                    let inputs = op.inputs.map(|register| *self.view(register));
+                    leaf(&Operands { out, inputs, lines: area.lines, width: area.width });
+                    out
+                }
+                Action::Accumulator => self.accumulator,
+                Action::Load { place, copy } => match self.in_place(place, area) {
+                    Some(view) if !copy => view,
+                    _ => self.load(place, area, slot),
+                },
+                Action::Index(place) => self.index(place, area, slot),
+                Action::Gather { place, stride } => self.gather(place, input(), *stride, area, slot),
+                Action::ReduceRow(leaf) => {
+                    leaf(&whole(slot));
+                    slot
+                }
+                Action::Store { place, every_strip } => return self.store(place, input(), *every_strip),
+                &Action::ReduceColumns { leaf, reduction, number, by_col } => {
+                    let totals = self.totals.at.wrapping_add(number * self.totals.stride);
+                    if self.evaluator.across {
+                        let lines = if by_col { self.area.lines } else { 1 };
+                        leaf(&Operands { lines, ..whole(View { at, line: self.lanes, vector: 0 }) });
+                        for line in 0..lines {
+                            let (total, part) = (totals.add(line).cast::<u32>(), *at.add(line * self.lanes));
+                            *total = reduction.join().apply(*total, part.to_bits());
+                        }
+                    } else if by_col || self.area.lane == 0 {
+                        let totals = View { at: totals.wrapping_add(self.area.lane), line: 0, vector: self.lanes };
+                        let mut operands = whole(totals);
+                        (operands.inputs[1], operands.width) = (totals, if by_col { self.area.width } else { 1 });
+                        leaf(&operands);
+                    }
+                    return;
+                }
+                Action::Raise(leaf, flag) => {
+                    return leaf(&whole(View { at: self.context.address(*flag), ..View::NONE }));
+                }
+            };
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn load(&self, place: &Place, area: Area, slot: View) -> View {
+        let source = self.context.address(place.tensor);
+        place.pieces(area, |piece| {
+            let Area { line, lines, lane, width } = piece.area;
+            let to = Grid { at: slot.at, line: slot.line, lane: 1 }.from(line, lane);
+            let from = Grid { at: source.wrapping_add(piece.offset), line: piece.line_stride, lane: piece.lane_stride };
+            // SAFETY: the piece lies in the tensor and in the slot, whose lines are whole vectors.
+            unsafe { self.evaluator.simd.run(&Transfer { to, from, lines, width, padded: lane == 0 }) };
+        });
+        slot
+    }
+
+    #[inline(never)]
+    unsafe fn store(&self, place: &Place, value: View, every_strip: bool) {
+        let (by_line, by_lane) = (place.lines.varies(), place.lanes.varies());
+        if !every_strip && ((!by_line && self.area.line > 0) || (!by_lane && self.area.lane > 0)) {
+            return;
+        }
+        let target = self.context.address(place.tensor);
+        place.pieces(self.part(by_line, by_lane), |piece| {
+            let Area { line, lines, lane, width } = piece.area;
+            let to = Grid { at: target.wrapping_add(piece.offset), line: piece.line_stride, lane: piece.lane_stride };
+            let from = Grid { at: value.at, line: value.line, lane: value.vector.min(1) }.from(line, lane);
+            if to.at != from.at {
+                // SAFETY: the piece lies in the tensor and in the view. A view of this tensor is either a copy, or
+                // the result itself, which is already in place.
+                unsafe { self.evaluator.simd.run(&Transfer { to, from, lines, width, padded: false }) };
+            }
+        });
+    }
+
+    #[inline(never)]
+    unsafe fn index(&self, place: &Place, mut area: Area, slot: View) -> View {
+        if slot.vector == 0 {
+            area.width = self.lanes;
+        }
+        place.pieces(area, |piece| {
+            for line in 0..piece.area.lines {
+                let start = slot.line(piece.area.line + line).wrapping_add(piece.area.lane);
+                // SAFETY: the piece lies in the slot, which nothing else refers to meanwhile.
+                let lanes = unsafe { std::slice::from_raw_parts_mut(start.cast::<u32>(), piece.area.width) };
+                let mut next = (piece.offset + line * piece.line_stride) as u32;
+                for lane in lanes {
+                    (*lane, next) = (next, next.wrapping_add(piece.lane_stride as u32));
+                }
+            }
+        });
+        slot
+    }
+
+    #[inline(never)]
+    unsafe fn gather(&self, place: &Place, indices: View, stride: usize, area: Area, slot: View) -> View {
+        let source = self.context.address(place.tensor);
+        place.pieces(area, |piece| {
+            let Area { lane, width, .. } = piece.area;
+            for line in 0..piece.area.lines {
+                let (to, index) =
+                    (slot.line(piece.area.line + line), indices.line(piece.area.line + line).cast::<u32>());
+                let start = source.wrapping_add(piece.offset + line * piece.line_stride);
+                // SAFETY: the piece lies in the slot and in the view, and earlier instructions clamp the indices.
+                unsafe {
+                    if indices.vector == 0 {
+                        let from = Grid { at: start.add(*index as usize * stride), line: 0, lane: piece.lane_stride };
+                        let to = Grid { at: to.add(lane), line: 0, lane: 1 };
+                        self.evaluator.simd.run(&Transfer { to, from, lines: 1, width, padded: lane == 0 });
+                    } else {
+                        for step in 0..width {
+                            let offset = *index.add(lane + step) as usize * stride + step * piece.lane_stride;
+                            *to.add(lane + step) = *start.add(offset);
+                        }
+                    }
+                }
+            }
+        });
+        slot
+    }
+}

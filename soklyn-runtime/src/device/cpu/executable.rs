@@ -1,0 +1,149 @@
+//! A loaded program: its steps, and one allocation for all that they need.
+
+use super::Cpu;
+use super::loops::Loops;
+use super::memory::HostMemory;
+use super::product::Multiplication;
+use super::step::{Context, Loader, Step};
+use super::threads::Threads;
+use crate::device::backend::{Bindings, Executable};
+use crate::program::{ALIGNMENT, Kernel, Place, Program, TensorId};
+use crate::{Error, Result};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub struct Loaded {
+    prepare: Vec<Box<dyn Step>>,
+    steps: Vec<Box<dyn Step>>,
+    threads: Arc<Threads>,
+    /// The arena, then everything below.
+    memory: HostMemory,
+    addresses: Vec<*mut f32>,
+    /// The tensors in the caller's memory that some kernel uses, with their slots.
+    bound: Vec<(TensorId, usize)>,
+    words: *mut f32,
+    flags: (*mut f32, usize),
+    shared: *mut f32,
+    registers: *mut f32,
+    scratch: *mut f32,
+    pitch: usize,
+    /// The bytes to fill with NaN before each run, in tests.
+    poisoned: Vec<Range<usize>>,
+}
+
+// SAFETY: its pointers name its own memory, or the caller's only during a run.
+unsafe impl Send for Loaded {}
+
+fn plan(kernel: &Kernel, loader: &mut Loader) -> Result<Box<dyn Step>> {
+    Ok(match kernel {
+        Kernel::Loops(loops) => Box::new(Loops::new(loops, loader)),
+        Kernel::Product(product) => Box::new(Multiplication::new(product, loader)),
+        _ => return Err(Error::invalid(format!("the CPU cannot run this kernel: {kernel}"))),
+    })
+}
+
+impl Loaded {
+    pub fn new(cpu: &Cpu, program: &Program) -> Result<Self> {
+        let mut loader = Loader::new(cpu.simd, cpu.threads.count(), &program.tensors);
+        let prepare = program.prepare.iter().map(|kernel| plan(kernel, &mut loader)).collect::<Result<_>>()?;
+        let steps = program.kernels.iter().map(|kernel| plan(kernel, &mut loader)).collect::<Result<_>>()?;
+
+        let mut end = program.arena_bytes.next_multiple_of(ALIGNMENT);
+        let mut reserve = |len: usize| {
+            let start = end;
+            end = end.saturating_add((len * 4).next_multiple_of(ALIGNMENT));
+            start
+        };
+        let (words, flags) = (reserve(program.words), reserve(program.flags));
+        let kept: Vec<usize> = loader.tensors[program.tensors.len()..].iter().map(|kept| reserve(kept.len)).collect();
+        let [registers, scratch] = [loader.registers, loader.scratch].map(|len| len.next_multiple_of(ALIGNMENT / 4));
+        let (shared, private) = (reserve(loader.shared), reserve((registers + scratch) * loader.threads));
+        let memory = HostMemory::new(end)?;
+        let at = |offset: usize| memory.start().wrapping_add(offset).cast::<f32>();
+
+        let addresses = program.tensors.iter().map(|tensor| match tensor.place {
+            Place::Arena(offset) => at(offset),
+            Place::Word(word) => at(words + 4 * word),
+            Place::Flag(flag) => at(flags + 4 * flag),
+            Place::Bound(_) | Place::Local => std::ptr::null_mut(),
+        });
+        let mut poisoned = Vec::new();
+        if cpu.poison {
+            poisoned.push(shared..end);
+            poisoned.extend(program.tensors.iter().filter_map(|tensor| match tensor.place {
+                Place::Arena(offset) if !tensor.constant => Some(offset..offset + tensor.bytes()),
+                _ => None,
+            }));
+        }
+        Ok(Self {
+            prepare,
+            steps,
+            threads: cpu.threads.clone(),
+            addresses: addresses.chain(kept.into_iter().map(at)).collect(),
+            bound: bound_tensors(program),
+            words: at(words),
+            flags: (at(flags), program.flags),
+            shared: at(shared),
+            registers: at(private),
+            scratch: at(private + 4 * registers),
+            pitch: registers + scratch,
+            poisoned,
+            memory,
+        })
+    }
+
+    /// Readies the memory for a run.
+    fn begin<'a>(&'a mut self, bindings: &dyn Bindings, words: &'a [u32], refresh: bool) -> (&'a Self, Context<'a>) {
+        for &(tensor, slot) in &self.bound {
+            self.addresses[tensor] = HostMemory::start_of(bindings.memory(slot)).cast();
+        }
+        // SAFETY: `new` reserved room for the program's words and flags, and the ranges lie in the same allocation.
+        unsafe {
+            self.words.copy_from_nonoverlapping(words.as_ptr().cast(), words.len());
+            self.flags.0.write_bytes(0, self.flags.1);
+            for range in &self.poisoned {
+                self.memory.start().add(range.start).write_bytes(0xff, range.len());
+            }
+        }
+        let &mut Self { shared, registers, scratch, pitch, .. } = self;
+        let (addresses, threads) = (&self.addresses[..], Some(&*self.threads));
+        (self, Context { words, refresh, scratch, shared, registers, pitch, addresses, threads })
+    }
+}
+
+fn bound_tensors(program: &Program) -> Vec<(TensorId, usize)> {
+    let mut used = vec![false; program.tensors.len()];
+    for kernel in program.prepare.iter().chain(&program.kernels) {
+        kernel.reads().into_iter().chain(kernel.writes()).for_each(|tensor| used[tensor] = true);
+    }
+    let slot = |tensor: TensorId| match program.tensors[tensor].place {
+        Place::Bound(slot) if used[tensor] => Some((tensor, slot)),
+        _ => None,
+    };
+    (0..used.len()).filter_map(slot).collect()
+}
+
+impl Executable for Loaded {
+    unsafe fn run(&mut self, bindings: &dyn Bindings, words: &[u32], refresh: bool) -> Result<()> {
+        let (loaded, context) = self.begin(bindings, words, refresh);
+        let prepare = if refresh { &loaded.prepare[..] } else { &[] };
+        for step in prepare.iter().chain(&loaded.steps) {
+            // SAFETY: the context was built from the loader that planned the step; the caller vouches for the bindings.
+            unsafe { step.run(&context) };
+        }
+        Ok(())
+    }
+
+    unsafe fn profile(&mut self, bindings: &dyn Bindings, words: &[u32]) -> Result<Vec<f64>> {
+        let (loaded, context) = self.begin(bindings, words, false);
+        let mut seconds = Vec::with_capacity(loaded.steps.len());
+        for step in &loaded.steps {
+            let start = Instant::now();
+            // SAFETY: as in `run`.
+            unsafe { step.run(&context) };
+            seconds.push(start.elapsed().as_secs_f64());
+        }
+        Ok(seconds)
+    }
+}

@@ -1,0 +1,278 @@
+//! Maps, row kernels and column reductions: how they split into tasks, and how partial results join.
+
+mod rewrite;
+
+use super::eval::{Block, Evaluator, Layout, Totals};
+use super::simd::MAX_LANES;
+use super::step::{Context, Loader, Step};
+use crate::program::{Access, Effect, Extent, Instruction, Loop};
+use crate::scalar::Reduction;
+use std::ops::Range;
+
+/// Longer rows are reduced in several passes, so that a tile stays in cache.
+const WIDEST_TILE: usize = 4096;
+/// Shorter rows may lie across the lanes. This does not follow the vector width, so that all widths share each path.
+const NARROW: usize = 16;
+/// The work of a task, in cycles.
+const TASK_CYCLES: usize = 20_000;
+/// The most partial results of a column reduction.
+const MOST_PARTS: usize = 64;
+
+/// A loop, planned to run any range of its rows.
+pub struct Sweep {
+    rows: Extent,
+    cols: usize,
+    /// The planned rows for each row of the original loop.
+    pub stretch: usize,
+    /// Passes that finish the reductions of very wide rows, before `body` runs.
+    stages: Vec<Evaluator>,
+    body: Evaluator,
+    whole_rows: bool,
+    totals: Vec<(Reduction, Access)>,
+}
+
+impl Sweep {
+    pub fn new(original: &Loop, loader: &mut Loader) -> Self {
+        let flat = rewrite::flattened(original);
+        let Loop { rows, cols, guard, ref body, .. } = *flat.as_ref().unwrap_or(original);
+        let whole_rows = rewrite::reduces_rows(body);
+        let across = lies_across(flat.as_ref().unwrap_or(original), whole_rows);
+        let layout = Layout { rows: rows.capacity, cols, across, in_strips: false, guard };
+        let (stages, evaluator) = if whole_rows && cols > WIDEST_TILE {
+            let mut body = body.clone();
+            let stages = rewrite::stage_reductions(&mut body, rows.capacity, loader);
+            let in_strips = Layout { in_strips: true, guard: None, ..layout };
+            let stages = stages.iter().map(|stage| Evaluator::new(stage, in_strips, loader)).collect();
+            (stages, Evaluator::new(&body, layout, loader))
+        } else {
+            (Vec::new(), Evaluator::new(body, layout, loader))
+        };
+        let totals = body.effects.iter().filter_map(|effect| match effect {
+            Effect::ReduceColumns(reduction, access, _) => Some((*reduction, access.clone())),
+            _ => None,
+        });
+        let stretch = rows.capacity / original.rows.capacity;
+        Self { rows, cols, stretch, stages, body: evaluator, whole_rows, totals: totals.collect() }
+    }
+
+    /// Roughly the cycles that this many planned rows take.
+    pub fn cycles(&self, rows: usize) -> usize {
+        self.stages.iter().chain([&self.body]).map(|pass| pass.cycles(rows * self.cols)).sum()
+    }
+
+    /// The elements that its running column reductions take, for all columns.
+    pub fn totals_len(&self) -> usize {
+        self.totals.len() * self.cols.next_multiple_of(MAX_LANES)
+    }
+
+    /// Its running column reductions, if they start at this address.
+    pub fn totals_at(&self, at: *mut f32) -> Totals {
+        Totals { at, stride: self.cols.next_multiple_of(MAX_LANES) }
+    }
+
+    pub fn all_columns(&self) -> Range<usize> {
+        0..self.cols
+    }
+
+    /// Starts column reductions anew.
+    ///
+    /// # Safety
+    /// The totals have these columns, and belong to this thread.
+    pub unsafe fn reset(&self, totals: Totals, cols: Range<usize>) {
+        for (number, (reduction, _)) in self.totals.iter().enumerate() {
+            let start = totals.at.wrapping_add(number * totals.stride + cols.start);
+            // SAFETY: the caller vouches for the memory, which is padded to whole vectors.
+            unsafe { std::slice::from_raw_parts_mut(start, cols.len().next_multiple_of(MAX_LANES)) }
+                .fill(reduction.identity());
+        }
+    }
+
+    /// Evaluates some planned rows and columns. Gives false if the guard forbids it.
+    ///
+    /// # Safety
+    /// As for [`Evaluator::run`], but for `begin`.
+    pub unsafe fn evaluate(&self, context: &Context, rows: Range<usize>, cols: Range<usize>, totals: Totals) -> bool {
+        let block = Block { at: std::ptr::null_mut(), stride: 0, rows, cols };
+        // SAFETY: the caller vouches for the block and the totals.
+        self.stages.iter().chain([&self.body]).all(|pass| unsafe {
+            let allowed = pass.begin(context);
+            if allowed {
+                pass.run(context, &block, totals);
+            }
+            allowed
+        })
+    }
+
+    /// Joins the totals of several parts, `step` elements apart, and stores them as the result of a segment.
+    ///
+    /// # Safety
+    /// The parts are complete, and no other thread has them or these columns of the result.
+    pub unsafe fn finish(
+        &self,
+        context: &Context,
+        totals: Totals,
+        parts: usize,
+        step: usize,
+        segment: usize,
+        cols: Range<usize>,
+    ) {
+        for (number, (reduction, access)) in self.totals.iter().enumerate() {
+            let cols = if access.cols.is_zero() { cols.start..1 } else { cols.clone() };
+            let first = totals.at.wrapping_add(number * totals.stride).wrapping_add(cols.start);
+            // SAFETY: the caller vouches for the parts, which do not overlap; the access stays within its tensor.
+            unsafe {
+                let joined = std::slice::from_raw_parts_mut(first, cols.len());
+                for part in 1..parts {
+                    let pairs = joined.iter_mut().zip(std::slice::from_raw_parts(first.add(part * step), cols.len()));
+                    match reduction {
+                        Reduction::Sum => pairs.for_each(|(total, part)| *total += part),
+                        Reduction::Max => pairs.for_each(|(total, &part)| {
+                            *total = if part > *total || part.is_nan() { part } else { *total };
+                        }),
+                    }
+                }
+                let row = context.address(access.tensor).add(access.offset + access.rows.at(segment));
+                if access.cols.linear() == Some(1) {
+                    row.add(cols.start).copy_from_nonoverlapping(first, cols.len());
+                } else {
+                    cols.zip(joined).for_each(|(col, total)| *row.add(access.cols.at(col)) = *total);
+                }
+            }
+        }
+    }
+}
+
+/// Whether vectors are fuller with a row in each lane.
+fn lies_across(each: &Loop, whole_rows: bool) -> bool {
+    let rows = each.segment.unwrap_or(each.rows.capacity);
+    if each.cols == 1 || each.cols >= NARROW || rows < NARROW {
+        return each.cols == 1;
+    }
+    // Without reductions, a row that fills most of a vector costs less than two transposes.
+    let gathers = each.body.instructions.iter().any(|instruction| matches!(instruction, Instruction::Gather { .. }));
+    whole_rows || (each.cols <= 4 && !gathers)
+}
+
+/// A loop's share of the tasks of a kernel: for each band of rows, one for each group of columns.
+struct Share {
+    sweep: Sweep,
+    /// Rows that are reduced together, if there are reductions and these are not all the rows.
+    segment: Option<usize>,
+    /// Rows in a band: whole segments, or one of the parts of a segment.
+    band: usize,
+    /// Bands in a segment. If there are several, their totals lie in shared memory from `shared_at` on.
+    parts: usize,
+    shared_at: usize,
+    group: usize,
+    tasks: Range<usize>,
+}
+
+/// Loops that run as one job.
+pub struct Loops(Vec<Share>);
+
+impl Loops {
+    pub fn new(loops: &[Loop], loader: &mut Loader) -> Self {
+        let (mut shares, mut tasks, mut shared) = (Vec::with_capacity(loops.len()), 0, 0);
+        for each in loops {
+            let sweep = Sweep::new(each, loader);
+            let (rows, cols, [tile_rows, tile_cols]) = (sweep.rows.capacity, sweep.cols, sweep.body.tile());
+            let group =
+                if sweep.whole_rows || cols <= WIDEST_TILE { cols } else { tile_cols * (WIDEST_TILE / tile_cols) };
+            let groups = cols.div_ceil(group);
+            let row_cycles = (sweep.cycles(tile_rows) / groups).max(1);
+            let mut band = tile_rows * (TASK_CYCLES / row_cycles).max(1);
+            let (mut parts, shared_at) = (1, shared);
+            let segment = each.segment.filter(|_| !sweep.totals.is_empty());
+            if !sweep.totals.is_empty() {
+                let length = segment.unwrap_or(rows);
+                // Each part must outweigh the work of joining it.
+                parts = (length / band.max(8)).clamp(1, (MOST_PARTS / (rows / length * groups)).max(1));
+                band = if parts > 1 {
+                    length.div_ceil(parts).next_multiple_of(tile_rows)
+                } else {
+                    band.next_multiple_of(length)
+                };
+                parts = length.div_ceil(band);
+                if parts > 1 {
+                    shared += rows / length * parts * sweep.totals_len();
+                } else {
+                    loader.need_scratch(sweep.totals.len() * group.next_multiple_of(MAX_LANES));
+                }
+            }
+            let bands = if parts > 1 { rows / segment.unwrap_or(rows) * parts } else { rows.div_ceil(band) };
+            shares.push(Share { sweep, segment, band, parts, shared_at, group, tasks: tasks..tasks + bands * groups });
+            tasks += bands * groups;
+        }
+        loader.need_shared(shared);
+        Self(shares)
+    }
+}
+
+impl Share {
+    fn part_totals(&self, context: &Context, band: usize) -> Totals {
+        self.sweep.totals_at(context.shared.wrapping_add(self.shared_at + band * self.sweep.totals_len()))
+    }
+
+    unsafe fn run_task(&self, context: &Context, task: usize) {
+        let (sweep, live) = (&self.sweep, self.sweep.rows.count(context.words));
+        let groups = if self.group == sweep.cols { 1 } else { sweep.cols.div_ceil(self.group) };
+        let (band, first_col) = if groups == 1 { (task, 0) } else { (task / groups, task % groups * self.group) };
+        let cols = first_col..sweep.cols.min(first_col + self.group);
+        let length = self.segment.unwrap_or(live);
+        // SAFETY: tasks have rows and columns of their own, and `new` reserved memory for their totals.
+        unsafe {
+            if self.parts > 1 {
+                let segment = band / self.parts * self.segment.unwrap_or(0);
+                let first = segment + band % self.parts * self.band;
+                let (rows, totals) =
+                    (first..live.min(segment + length).min(first + self.band), self.part_totals(context, band));
+                if !rows.is_empty() {
+                    sweep.reset(totals, cols.clone());
+                    sweep.evaluate(context, rows, cols, totals);
+                }
+                return;
+            }
+            let rows = band * self.band..live.min((band + 1) * self.band);
+            if sweep.totals.is_empty() && !rows.is_empty() {
+                sweep.evaluate(context, rows, cols, Totals::NONE);
+                return;
+            }
+            let stride = self.group.next_multiple_of(MAX_LANES);
+            let totals = Totals { at: context.scratch.wrapping_sub(first_col), stride };
+            for first in rows.step_by(length) {
+                sweep.reset(totals, cols.clone());
+                if sweep.evaluate(context, first..first + length, cols.clone(), totals) {
+                    sweep.finish(context, totals, 1, 0, first / length, cols.clone());
+                }
+            }
+        }
+    }
+
+    unsafe fn join_parts(&self, context: &Context) {
+        let (sweep, live) = (&self.sweep, self.sweep.rows.count(context.words));
+        let length = self.segment.unwrap_or(live);
+        // SAFETY: all tasks are done, and those with live rows have left their totals.
+        unsafe {
+            if sweep.body.begin(context) {
+                for segment in 0..live / length {
+                    let (totals, parts) = (self.part_totals(context, segment * self.parts), length.div_ceil(self.band));
+                    sweep.finish(context, totals, parts, sweep.totals_len(), segment, sweep.all_columns());
+                }
+            }
+        }
+    }
+}
+
+impl Step for Loops {
+    unsafe fn run(&self, context: &Context) {
+        let tasks = self.0.last().map_or(0, |share| share.tasks.end);
+        let cycles = self.0.iter().map(|share| share.sweep.cycles(share.sweep.rows.count(context.words))).sum();
+        context.parallel(tasks, cycles, |task, context| {
+            let share = &self.0[self.0.partition_point(|share| share.tasks.end <= task)];
+            // SAFETY: each task is done once, and the caller vouches for the context.
+            unsafe { share.run_task(context, task - share.tasks.start) };
+        });
+        // SAFETY: the tasks are done.
+        self.0.iter().filter(|share| share.parts > 1).for_each(|share| unsafe { share.join_parts(context) });
+    }
+}

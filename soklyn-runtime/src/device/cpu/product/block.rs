@@ -1,0 +1,178 @@
+//! One thread's block of a product: packing, tiles, and the epilogue.
+
+use super::blocking::{BAND, depth};
+use super::pack::{Panels, strips};
+use super::stages::{Kind, Stages};
+use super::tile::{TILE_ROWS, Tiles, kernel};
+use super::{Factor, Multiplication};
+use crate::device::cpu::eval::Block;
+use crate::device::cpu::step::Context;
+use crate::device::cpu::strided::Grid;
+use std::ops::Range;
+
+/// Some rows, columns and terms of one product of a batch. The columns start at a whole panel.
+pub struct Part {
+    pub matrix: usize,
+    pub rows: Range<usize>,
+    pub cols: Range<usize>,
+    pub terms: Range<usize>,
+}
+
+/// Where the sums of a part go.
+#[derive(Clone, Copy)]
+pub enum Sink {
+    Epilogue,
+    /// Into a matrix of all rows and of [`Multiplication::padded_cols`], replacing what it holds unless they `add`.
+    Partial {
+        at: *mut f32,
+        add: bool,
+    },
+}
+
+/// Panels of `b` that lie evenly in memory, for `cols`.
+struct Source {
+    at: *const f32,
+    row: usize,
+    panel: usize,
+    cols: Range<usize>,
+}
+
+impl Factor {
+    pub(super) fn grid(&self, context: &Context, matrix: usize) -> Grid {
+        let at = context.address(self.tensor).wrapping_add(self.offset + self.batch.at(matrix));
+        Grid { at, line: self.row_stride, lane: self.col_stride }
+    }
+}
+
+impl Multiplication {
+    /// Computes a part.
+    ///
+    /// # Safety
+    /// The part is live and no wider than a block. If it goes to the epilogue it has all terms and is no taller than a
+    /// block. No other thread has its results.
+    pub unsafe fn compute(&self, context: &Context, part: Part, sink: Sink) {
+        let Part { matrix, rows, cols, terms } = part;
+        let (a, b) = (self.a.grid(context, matrix), self.b.grid(context, matrix));
+        // The epilogue numbers rows through the whole batch.
+        let row_base = matrix * self.m.count(context.words);
+        let (panel, step) = (self.blocking.panel, depth(terms.len()));
+        // Whole vectors can stay in registers to the end; a last panel with a partial one cannot.
+        let even_end = cols.end.min(self.even_cols);
+        let mut first = terms.start;
+        while first < terms.end {
+            let (depth, last) = (step.min(terms.end - first), terms.end - first <= step);
+            let finishes = last && matches!(sink, Sink::Epilogue);
+            // SAFETY: the caller vouches for the part, and `new` sized the scratch memory for a block.
+            let sources = unsafe { self.sources(context, b, first..first + depth, cols.start, [even_end, cols.end]) };
+            let mut band = rows.start..rows.start;
+            while band.end < rows.end {
+                band = band.end..rows.end.min(band.end + BAND);
+                let (sums, stride, add) = match sink {
+                    Sink::Partial { at, add } => (at, self.padded_cols(), add || first > terms.start),
+                    Sink::Epilogue => {
+                        let top = row_base + if step < terms.len() { rows.start } else { band.start };
+                        let origin = context
+                            .scratch
+                            .wrapping_add(self.sums_at)
+                            .wrapping_sub(top * self.sums_stride + cols.start);
+                        (origin, self.sums_stride, first > terms.start)
+                    }
+                };
+                let (mut left, mut strip) = (a.from(band.start, first), TILE_ROWS * a.line);
+                if self.blocking.packs_a {
+                    // SAFETY: the band is in `a`, and the scratch memory starts with room for one.
+                    unsafe { strips(context.scratch, left.at, a.lane, band.len(), depth) };
+                    (left, strip) = (Grid { at: context.scratch, line: 1, lane: TILE_ROWS }, TILE_ROWS * depth);
+                }
+                let mut evaluate_from = cols.end;
+                for (source, even) in sources.iter().zip([true, false]).filter(|(source, _)| !source.cols.is_empty()) {
+                    let mut stages = Stages::new();
+                    if add {
+                        stages.push(Kind::Add, sums, stride);
+                    }
+                    match &self.pipeline {
+                        Some(pipeline) if finishes && even => stages.extend(pipeline, context),
+                        _ => {
+                            stages.push(Kind::Store, sums, stride);
+                            evaluate_from = evaluate_from.min(source.cols.start);
+                        }
+                    }
+                    let tiles = Tiles {
+                        a: left.at,
+                        a_row: left.line,
+                        a_col: left.lane,
+                        b: source.at,
+                        b_row: source.row,
+                        b_tile: source.panel,
+                        depth,
+                        runs: 1,
+                        a_run: 0,
+                        count: source.cols.len() / panel,
+                        row: row_base + band.start,
+                        col: source.cols.start,
+                        stages: stages.as_slice(),
+                    };
+                    // SAFETY: the source has whole vectors, and so have the matrices of these stages.
+                    unsafe { self.sweep(tiles, band.len(), strip, source.cols.len()) };
+                }
+                if let Some(epilogue) = self.epilogue.as_ref().filter(|_| finishes && evaluate_from < cols.end) {
+                    let rows = row_base + band.start..row_base + band.end;
+                    let at = sums.wrapping_add(rows.start * stride + evaluate_from);
+                    // SAFETY: the tiles have just stored these sums, in whole vectors.
+                    unsafe { epilogue.apply(context, Block { at, stride, rows, cols: evaluate_from..cols.end }) };
+                }
+            }
+            first += depth;
+        }
+    }
+
+    /// Where to read some rows of `b`, for the columns from `start` to each of two ends. Packs them if need be.
+    #[inline]
+    unsafe fn sources(
+        &self,
+        context: &Context,
+        b: Grid,
+        terms: Range<usize>,
+        start: usize,
+        ends: [usize; 2],
+    ) -> [Source; 2] {
+        let width = self.blocking.panel;
+        let source = |cols: Range<usize>, packs: bool| {
+            if let Some(packed) = self.packed {
+                let at = context.address(packed).wrapping_add(cols.start * self.k.capacity + terms.start * width);
+                return Source { at, row: width, panel: width * self.k.capacity, cols };
+            }
+            let from = b.from(terms.start, cols.start);
+            if !packs || cols.is_empty() {
+                return Source { at: from.at, row: b.line, panel: width, cols };
+            }
+            let (simd, depth) = (self.simd, terms.len());
+            let to = context.scratch.wrapping_add(self.panels_at + (cols.start - start) * depth);
+            // SAFETY: the caller vouches for these rows and columns, and `new` made room for them.
+            unsafe { simd.run(&Panels { simd, to, from, depth, cols: cols.len(), width }) };
+            Source { at: to, row: width, panel: width * depth, cols }
+        };
+        [source(start..ends[0], self.blocking.packs_b), source(ends[0].max(start)..ends[1], true)]
+    }
+
+    /// Runs the tiles for `rows` by `cols`, given the whole panels of the first strip of rows.
+    #[inline]
+    unsafe fn sweep(&self, mut tiles: Tiles, mut rows: usize, strip: usize, cols: usize) {
+        let (lanes, panel, count) = (self.simd.lanes(), self.blocking.panel, tiles.count);
+        let (vectors, last_vectors) = (panel >> lanes.ilog2(), (cols - count * panel + lanes - 1) >> lanes.ilog2());
+        while rows > 0 {
+            let height = rows.min(TILE_ROWS);
+            // SAFETY: the caller vouches for all these tiles.
+            unsafe {
+                if count > 0 {
+                    kernel(self.simd, height, vectors)(&tiles);
+                }
+                if last_vectors > 0 {
+                    let (b, col) = (tiles.b.wrapping_add(count * tiles.b_tile), tiles.col + count * panel);
+                    kernel(self.simd, height, last_vectors)(&Tiles { b, col, count: 1, ..tiles });
+                }
+            }
+            (tiles.a, tiles.row, rows) = (tiles.a.wrapping_add(strip), tiles.row + height, rows - height);
+        }
+    }
+}

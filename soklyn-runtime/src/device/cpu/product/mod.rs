@@ -1,0 +1,193 @@
+//! Matrix products: tasks of rows and columns, blocks for the caches, and tiles in registers.
+
+mod block;
+mod blocking;
+pub mod pack;
+pub mod stages;
+pub mod tile;
+
+pub use block::{Part, Sink};
+
+use super::eval::{Block, Epilogue};
+use super::simd::{MAX_LANES, Simd};
+use super::step::{Context, Loader, Step};
+use crate::program::{Extent, Matrix as Factor, Product, TensorId};
+use blocking::{BAND, Blocking, DEPTH};
+use pack::Panels;
+use stages::Pipeline;
+
+/// A planned [`Product`].
+pub struct Multiplication {
+    simd: Simd,
+    batch: Extent,
+    m: Extent,
+    n: usize,
+    k: Extent,
+    a: Factor,
+    b: Factor,
+    blocking: Blocking,
+    /// The columns before the last panel, if that is not whole vectors; else all.
+    even_cols: usize,
+    /// All the panels of `b`, if they are made before the product runs.
+    packed: Option<TensorId>,
+    /// Whether this is the first of the products that share `packed`, and so the one to fill it.
+    owns_packed: bool,
+    pipeline: Option<Pipeline>,
+    /// For the columns that the pipeline cannot do.
+    epilogue: Option<Epilogue>,
+    /// A thread's scratch memory holds a band of `a`, then panels of `b`, then running sums.
+    panels_at: usize,
+    sums_at: usize,
+    sums_stride: usize,
+}
+
+impl Multiplication {
+    pub fn new(product: &Product, loader: &mut Loader) -> Self {
+        let Product { batch, m, n, k, ref a, ref b, ref epilogue, .. } = *product;
+        let prepacked = loader.tensors[b.tensor].constant && b.batch.is_zero() && k.live.is_none();
+        let blocking = Blocking::new(product, prepacked, loader);
+        let (panel, chunks) = (blocking.panel, k.capacity.div_ceil(blocking.chunk));
+        let (mut packed, mut owns_packed) = (None, false);
+        if prepacked {
+            let key = (b.clone(), [k.capacity, n, panel]);
+            owns_packed = !loader.packed.contains_key(&key);
+            let tensor =
+                loader.packed.get(&key).copied().unwrap_or_else(|| loader.keep(k.capacity * n.next_multiple_of(panel)));
+            loader.packed.insert(key, tensor);
+            packed = Some(tensor);
+        }
+        let even_cols = if n % loader.simd.lanes() == 0 { n } else { n - 1 - (n - 1) % panel };
+        let pipeline = Pipeline::new(epilogue);
+        let evaluated = pipeline.is_none() || even_cols < n || chunks > 1;
+        let epilogue = evaluated.then(|| Epilogue::new(epilogue, batch.capacity * m.capacity, n, loader));
+
+        let depth = k.capacity.min(DEPTH);
+        let panels_at = if blocking.packs_a { BAND * depth } else { 0 };
+        let sums_at = panels_at + (blocking.cols * depth).next_multiple_of(MAX_LANES);
+        // Rows that are a large power of two apart would share a few sets of the cache.
+        let sums_stride = blocking.cols + if blocking.cols % 128 == 0 { MAX_LANES } else { 0 };
+        let rows = blocking.rows(m.capacity);
+        loader.need_scratch(sums_at + sums_stride * if k.capacity > DEPTH { rows } else { rows.min(BAND) });
+        let (simd, a, b) = (loader.simd, a.clone(), b.clone());
+        let planned = Self {
+            simd,
+            batch,
+            m,
+            n,
+            k,
+            a,
+            b,
+            blocking,
+            even_cols,
+            packed,
+            owns_packed,
+            pipeline,
+            epilogue,
+            panels_at,
+            sums_at,
+            sums_stride,
+        };
+        if chunks > 1 {
+            loader.need_shared(chunks * planned.partial_len());
+        }
+        planned
+    }
+
+    /// The length of a row of partial sums.
+    fn padded_cols(&self) -> usize {
+        self.n.next_multiple_of(self.simd.lanes())
+    }
+
+    /// The elements of one set of partial sums.
+    pub fn partial_len(&self) -> usize {
+        (self.m.capacity * self.padded_cols()).next_multiple_of(MAX_LANES)
+    }
+
+    /// Roughly the cycles that this many rows and terms take.
+    pub fn cycles(&self, rows: usize, terms: usize) -> usize {
+        let epilogue = self.epilogue.as_ref().filter(|_| self.pipeline.is_none());
+        let sums = (rows.max(4) * self.n.max(16) * (terms + 8)) >> (2 * self.simd.lanes()).ilog2();
+        sums + epilogue.map_or(0, |epilogue| epilogue.cycles(rows * self.n))
+    }
+
+    /// Fills the packed copy of `b`.
+    unsafe fn prepack(&self, context: &Context, packed: TensorId) {
+        let (simd, depth, width, block) = (self.simd, self.k.capacity, self.blocking.panel, self.blocking.cols);
+        context.parallel(self.n.div_ceil(block), depth * self.n / 2, |task, context| {
+            let (to, from) = (
+                context.address(packed).wrapping_add(task * block * depth),
+                self.b.grid(context, 0).from(0, task * block),
+            );
+            // SAFETY: the columns are in `b`, and `new` made room for all its panels.
+            unsafe { simd.run(&Panels { simd, to, from, depth, cols: block.min(self.n - task * block), width }) };
+        });
+    }
+
+    /// Adds up `count` sets of partial sums, `step` elements apart from `offset` in shared memory on, and applies the
+    /// epilogue to some rows of the result.
+    ///
+    /// # Safety
+    /// The partial sums are complete, and no other thread has these rows.
+    pub unsafe fn join(
+        &self,
+        context: &Context,
+        offset: usize,
+        count: usize,
+        step: usize,
+        rows: std::ops::Range<usize>,
+    ) {
+        let stride = self.padded_cols();
+        let (at, len) = (context.shared.wrapping_add(offset + rows.start * stride), rows.len() * stride);
+        // SAFETY: the caller vouches for the sums, whose sets do not overlap.
+        unsafe {
+            let totals = std::slice::from_raw_parts_mut(at, len);
+            for set in 1..count {
+                let parts = std::slice::from_raw_parts(at.add(set * step), len);
+                totals.iter_mut().zip(parts).for_each(|(total, part)| *total += part);
+            }
+            let epilogue = self.epilogue.as_ref().expect("products with partial sums have an evaluator");
+            epilogue.apply(context, Block { at, stride, rows, cols: 0..self.n });
+        }
+    }
+}
+
+impl Step for Multiplication {
+    unsafe fn run(&self, context: &Context) {
+        if let Some(packed) = self.packed.filter(|_| context.refresh && self.owns_packed) {
+            // SAFETY: the caller vouches for the context.
+            unsafe { self.prepack(context, packed) };
+        }
+        let [batch, m, k] = [self.batch, self.m, self.k].map(|extent| extent.count(context.words));
+        let (rows, cols, chunk) = (self.blocking.rows(m), self.blocking.cols, self.blocking.chunk);
+        if batch == 1 && m <= rows && self.n <= cols && k <= chunk {
+            // SAFETY: the whole product is one block.
+            return unsafe {
+                self.compute(context, Part { matrix: 0, rows: 0..m, cols: 0..self.n, terms: 0..k }, Sink::Epilogue)
+            };
+        }
+        let (row_blocks, col_blocks, chunks) = (m.div_ceil(rows), self.n.div_ceil(cols), k.div_ceil(chunk));
+        let (blocks, step) = (row_blocks * col_blocks, self.partial_len());
+        // A product has either a batch or chunks.
+        context.parallel(batch * chunks * blocks, batch * self.cycles(m, k), |task, context| {
+            let (outer, row, col) = (task / blocks, task % blocks / col_blocks * rows, task % col_blocks * cols);
+            let (rows, cols) = (row..m.min(row + rows), col..self.n.min(col + cols));
+            let (matrix, terms, sink) = match chunks {
+                1 => (outer, 0..k, Sink::Epilogue),
+                _ => (
+                    0,
+                    outer * chunk..k.min((outer + 1) * chunk),
+                    Sink::Partial { at: context.shared.wrapping_add(outer * step), add: false },
+                ),
+            };
+            // SAFETY: each task has a block of its own, and `new` made room for the partial sums.
+            unsafe { self.compute(context, Part { matrix, rows, cols, terms }, sink) };
+        });
+        if chunks > 1 {
+            let rows = 1024_usize.div_ceil(self.n);
+            context.parallel(m.div_ceil(rows), chunks * step / 2, |task, context| {
+                // SAFETY: every chunk is done, and each task has rows of its own.
+                unsafe { self.join(context, 0, chunks, step, task * rows..m.min((task + 1) * rows)) };
+            });
+        }
+    }
+}

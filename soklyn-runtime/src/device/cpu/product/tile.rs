@@ -1,0 +1,149 @@
+//! The micro-kernel: a few rows by a few vectors of a product, summed in registers.
+
+use super::stages::{Kind, Stage};
+use crate::device::cpu::eval::raise_flag;
+use crate::device::cpu::simd::{Entry, Routine, Simd, Vector};
+
+/// The most rows in a tile.
+pub const TILE_ROWS: usize = 6;
+/// The most vectors in a tile of one row: enough sums to hide the latency of a multiply-add.
+pub const ROW_VECTORS: usize = 8;
+
+/// Tiles side by side, which share their rows of `a`. Strides are in elements, and `b` is read in whole vectors.
+#[derive(Clone, Copy)]
+pub struct Tiles {
+    pub a: *const f32,
+    pub a_row: usize,
+    pub a_col: usize,
+    /// The first tile's columns of `b`, which are consecutive.
+    pub b: *const f32,
+    pub b_row: usize,
+    /// From one tile's columns of `b` to the next one's.
+    pub b_tile: usize,
+    /// A sum has `runs` runs of `depth` terms, both at least 1. In `a` they start `a_run` apart; in `b` they adjoin.
+    pub depth: usize,
+    pub runs: usize,
+    pub a_run: usize,
+    /// The number of tiles.
+    pub count: usize,
+    /// The position of the first tile in the matrices of the stages.
+    pub row: usize,
+    pub col: usize,
+    pub stages: *const [Stage],
+}
+
+/// The kernel for tiles of this size: up to [`TILE_ROWS`] by [`Simd::panel`], or one row of up to [`ROW_VECTORS`].
+#[inline]
+pub fn kernel(simd: Simd, rows: usize, vectors: usize) -> Entry<Tiles> {
+    macro_rules! shapes {
+        ($($rows:literal: $($vectors:literal)+;)+) => {
+            match (rows, vectors) {
+                $($(($rows, $vectors) => simd.entry::<Shape<$rows, $vectors>, Tiles>(),)+)+
+                _ => unreachable!("there is no tile of {rows} rows by {vectors} vectors"),
+            }
+        };
+    }
+    shapes! { 1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4; 3: 1 2 3 4; 4: 1 2 3 4; 5: 1 2 3 4; 6: 1 2 3 4; }
+}
+
+struct Shape<const ROWS: usize, const VECTORS: usize>;
+
+impl<const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Shape<ROWS, VECTORS> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(tiles: &Tiles) {
+        if const { ROWS > 1 && VECTORS > V::PANEL } {
+            unreachable!("the tile does not fit the registers");
+        } else {
+            for tile in 0..tiles.count {
+                // SAFETY: the caller vouches for both factors and for the matrices of the stages.
+                unsafe {
+                    let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
+                    let (mut a, mut b) = (tiles.a, tiles.b.wrapping_add(tile * tiles.b_tile));
+                    for _ in 0..tiles.runs {
+                        b = accumulate(&mut sums, a, [tiles.a_row, tiles.a_col], b, tiles.b_row, tiles.depth);
+                        a = a.wrapping_add(tiles.a_run);
+                    }
+                    finish(sums, &*tiles.stages, tiles.row, tiles.col + tile * VECTORS * V::LANES);
+                }
+            }
+        }
+    }
+}
+
+/// Adds `depth` terms to each sum, and gives the next row of `b`.
+///
+/// # Safety
+/// `a` has `ROWS` by `depth` elements, and `b` has `depth` rows of `VECTORS` vectors.
+#[inline(always)]
+pub unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    mut a: *const f32,
+    [a_row, a_col]: [usize; 2],
+    mut b: *const f32,
+    b_row: usize,
+    depth: usize,
+) -> *const f32 {
+    for _ in 0..depth {
+        // SAFETY: the caller vouches for these elements.
+        unsafe {
+            let mut right = sums[0];
+            for (vector, value) in right.iter_mut().enumerate() {
+                *value = V::load(b.wrapping_add(vector * V::LANES));
+            }
+            for (row, sums) in sums.iter_mut().enumerate() {
+                let left = V::splat(*a.wrapping_add(row.wrapping_mul(a_row)));
+                for vector in 0..VECTORS {
+                    sums[vector] = left.mul_add(right[vector], sums[vector]);
+                }
+            }
+        }
+        (a, b) = (a.wrapping_add(a_col), b.wrapping_add(b_row));
+    }
+    b
+}
+
+/// Passes a tile's sums through the stages.
+///
+/// # Safety
+/// The matrix of each stage has the tile's rows and whole vectors of its columns.
+#[inline(always)]
+pub unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    mut sums: [[V; VECTORS]; ROWS],
+    stages: &[Stage],
+    row: usize,
+    col: usize,
+) {
+    let zero = sums[0][0].constant(0.0);
+    for stage in stages {
+        let mut line = stage.at.wrapping_add(row.wrapping_mul(stage.stride).wrapping_add(col));
+        macro_rules! each {
+            (|$x:ident, $at:pat_param| $action:expr) => {
+                for sums in &mut sums {
+                    for (vector, $x) in sums.iter_mut().enumerate() {
+                        let $at = line.wrapping_add(vector * V::LANES);
+                        $action;
+                    }
+                    line = line.wrapping_add(stage.stride);
+                }
+            };
+        }
+        // SAFETY: the caller vouches for the matrices, and a check's address is that of a flag.
+        unsafe {
+            match stage.kind {
+                Kind::Add => each!(|x, at| *x = *x + V::load(at)),
+                Kind::Mul => each!(|x, at| *x = *x * V::load(at)),
+                Kind::Scale => each!(|x, _| *x = *x * zero.constant(stage.number)),
+                Kind::Positive => each!(|x, _| *x = zero.larger(*x)),
+                Kind::Mask => each!(|x, at| *x = x.only_where(zero.less(V::load(at)))),
+                Kind::Store => each!(|x, at| x.store(at)),
+                Kind::Check => {
+                    let mut seen = zero;
+                    each!(|x, _| seen = seen.or(*x * zero));
+                    if !seen.is_zero() {
+                        raise_flag(stage.at);
+                    }
+                }
+            }
+        }
+    }
+}

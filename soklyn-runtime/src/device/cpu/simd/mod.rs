@@ -1,0 +1,274 @@
+//! Vectors of `f32`. A kernel is written once as a [`Routine`], and compiled for every instruction set.
+
+pub mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::ops::{Add, Div, Mul, Sub};
+
+/// The most lanes of any [`Vector`].
+pub const MAX_LANES: usize = 16;
+
+/// Lanes of 32 bits, which are floats but for the `int_` and bit operations.
+///
+/// Making a vector is unsafe, because the processor must have its instructions. Holding one proves that it does.
+/// Code that is generic over vectors must be `#[inline(always)]`, closures too, up to its [`Routine`].
+pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+    /// The number of lanes.
+    const LANES: usize;
+    /// The vectors in a row of a product's tile: 2 with 16 registers, 4 with 32.
+    const PANEL: usize;
+    /// A truth value for each lane.
+    type Mask: Copy;
+
+    /// One value in every lane.
+    unsafe fn splat(value: f32) -> Self;
+    /// Reads every lane, at any alignment.
+    unsafe fn load(from: *const f32) -> Self;
+    /// Reads fewer than all lanes; the rest are 0.
+    unsafe fn load_first(from: *const f32, count: usize) -> Self;
+    /// The four columns of `LANES` rows.
+    unsafe fn load_columns(from: *const f32, stride: usize) -> [Self; 4];
+    /// Writes every lane, at any alignment.
+    unsafe fn store(self, to: *mut f32);
+    /// Writes fewer than all lanes.
+    unsafe fn store_first(self, to: *mut f32, count: usize);
+    /// The inverse of `load_columns`.
+    unsafe fn store_columns(columns: [Self; 4], to: *mut f32, stride: usize);
+
+    /// `self * factor + addend`, rounded once where the processor can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    fn sqrt(self) -> Self;
+    fn floor(self) -> Self;
+    /// To the nearest integer, ties to even.
+    fn rint(self) -> Self;
+    /// `self > other ? self : other`, so `other` if either is NaN.
+    fn larger(self, other: Self) -> Self;
+    /// `self < other ? self : other`, so `other` if either is NaN.
+    fn smaller(self, other: Self) -> Self;
+    /// The sum of the lanes.
+    fn sum(self) -> f32;
+
+    fn and(self, other: Self) -> Self;
+    fn or(self, other: Self) -> Self;
+    fn xor(self, other: Self) -> Self;
+    fn shift_left(self, bits: u32) -> Self;
+    /// Shifts zeros in.
+    fn shift_right(self, bits: u32) -> Self;
+    fn int_add(self, other: Self) -> Self;
+    fn int_mul(self, other: Self) -> Self;
+    /// Of unsigned integers.
+    fn int_min(self, other: Self) -> Self;
+    /// From signed integers.
+    fn int_to_float(self) -> Self;
+
+    fn less(self, other: Self) -> Self::Mask;
+    fn less_equal(self, other: Self) -> Self::Mask;
+    fn equal(self, other: Self) -> Self::Mask;
+    fn int_equal(self, other: Self) -> Self::Mask;
+    /// `self` where the mask is true, else `other`.
+    fn where_else(self, mask: Self::Mask, other: Self) -> Self;
+    /// Whether no lane differs from 0. A NaN does.
+    fn is_zero(self) -> bool;
+
+    /// `self` where the mask is true, else 0.
+    #[inline(always)]
+    fn only_where(self, mask: Self::Mask) -> Self {
+        self.where_else(mask, self.constant(0.0))
+    }
+
+    /// A vector of the same type with one value in every lane.
+    #[inline(always)]
+    fn constant(self, value: f32) -> Self {
+        // SAFETY: `self` proves that the processor has the instructions.
+        unsafe { Self::splat(value) }
+    }
+
+    /// Like `constant`, from bits.
+    #[inline(always)]
+    fn bits(self, bits: u32) -> Self {
+        self.constant(f32::from_bits(bits))
+    }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self.and(self.bits(0x7fff_ffff))
+    }
+
+    /// The larger, or NaN if either is.
+    #[inline(always)]
+    fn max(self, other: Self) -> Self {
+        self.larger(other).where_else(self.equal(self), self)
+    }
+
+    /// The lanes, then zeros.
+    #[inline(always)]
+    fn to_array(self) -> [f32; MAX_LANES] {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the array has room for any vector.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        lanes
+    }
+
+    /// A scalar function of each lane's bits, for what is too rare to vectorise.
+    #[inline(always)]
+    fn each(self, other: Self, function: fn(u32, u32) -> u32) -> Self {
+        let (mut left, right) = (self.to_array(), other.to_array());
+        apply_each(&mut left[..Self::LANES], &right, function);
+        // SAFETY: the array holds a whole vector, and `self` proves that the processor has the instructions.
+        unsafe { Self::load(left.as_ptr()) }
+    }
+}
+
+#[inline(never)]
+fn apply_each(left: &mut [f32], right: &[f32], function: fn(u32, u32) -> u32) {
+    for (a, b) in left.iter_mut().zip(right) {
+        *a = f32::from_bits(function(a.to_bits(), b.to_bits()));
+    }
+}
+
+/// A function of `Args` that is generic over the vector type.
+pub trait Routine<Args = Self> {
+    /// Runs it. Implementations are `#[inline(always)]`.
+    ///
+    /// # Safety
+    /// The processor has the instructions of `V`, and the pointers in `args` are valid as its type describes.
+    unsafe fn run<V: Vector>(args: &Args);
+}
+
+/// A [`Routine`] compiled for one instruction set.
+pub type Entry<Args> = unsafe fn(&Args);
+
+/// An instruction set. Only [`available`](Self::available) makes one, so the processor has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Simd(Set);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Set {
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
+    Portable,
+    Portable16,
+}
+
+impl Simd {
+    /// Those that this processor has, fastest first.
+    pub fn available() -> Vec<Self> {
+        let sets = [
+            #[cfg(target_arch = "x86_64")]
+            (Set::Avx512, x86::has_avx512()),
+            #[cfg(target_arch = "x86_64")]
+            (Set::Avx2, x86::has_avx2()),
+            #[cfg(target_arch = "aarch64")]
+            (Set::Neon, std::arch::is_aarch64_feature_detected!("neon")),
+            (Set::Portable, true),
+            (Set::Portable16, true),
+        ];
+        sets.into_iter().filter(|&(_, present)| present).map(|(set, _)| Self(set)).collect()
+    }
+
+    const fn facts(self) -> (&'static str, usize, usize) {
+        const fn of<V: Vector>(name: &str) -> (&str, usize, usize) {
+            (name, V::LANES, V::PANEL)
+        }
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512 => of::<x86::Avx512>("avx512"),
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx2 => of::<x86::Avx2>("avx2"),
+            #[cfg(target_arch = "aarch64")]
+            Set::Neon => of::<neon::Neon>("neon"),
+            Set::Portable => of::<portable::Narrow>("portable"),
+            Set::Portable16 => of::<portable::Wide>("portable16"),
+        }
+    }
+
+    /// What `SOKLYN_SIMD` calls it.
+    pub const fn name(self) -> &'static str {
+        self.facts().0
+    }
+
+    /// Its [`Vector::LANES`].
+    pub const fn lanes(self) -> usize {
+        self.facts().1
+    }
+
+    /// Its [`Vector::PANEL`].
+    pub const fn panel(self) -> usize {
+        self.facts().2
+    }
+
+    /// A routine, compiled for it.
+    #[inline]
+    pub fn entry<R: Routine<Args>, Args>(self) -> Entry<Args> {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512 => x86::with_avx512::<R, Args>,
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx2 => x86::with_avx2::<R, Args>,
+            #[cfg(target_arch = "aarch64")]
+            Set::Neon => R::run::<neon::Neon>,
+            Set::Portable => R::run::<portable::Narrow>,
+            Set::Portable16 => R::run::<portable::Wide>,
+        }
+    }
+
+    /// Runs a routine.
+    ///
+    /// # Safety
+    /// The pointers in `args` are valid as its type describes.
+    #[inline]
+    pub unsafe fn run<R: Routine>(self, args: &R) {
+        // SAFETY: the processor has this instruction set, and the caller vouches for the rest.
+        unsafe { self.entry::<R, R>()(args) }
+    }
+}
+
+/// Asks for the cache line at an address, which need not be valid.
+#[inline(always)]
+pub fn prefetch(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: every AArch64 processor has the instruction, and it never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// Defines methods whose bodies call intrinsics, or a trait's operators by such methods.
+macro_rules! intrinsics {
+    ($type:ident: $($operator:ident::$method:ident = $intrinsic:ident),+) => {$(
+        impl std::ops::$operator for $type {
+            type Output = Self;
+            intrinsics! { fn $method(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) } }
+        }
+    )+};
+    ($(fn $name:ident($($arguments:tt)*) -> $result:ty $body:block)+) => {$(
+        #[inline(always)]
+        fn $name($($arguments)*) -> $result {
+            // SAFETY: a vector exists, so the processor has its instructions.
+            unsafe { $body }
+        }
+    )+};
+    ($(unsafe fn $name:ident($($arguments:tt)*) $(-> $result:ty)? $body:block)+) => {$(
+        #[inline(always)]
+        unsafe fn $name($($arguments)*) $(-> $result)? {
+            // SAFETY: the caller vouches for the instructions and for the memory.
+            unsafe { $body }
+        }
+    )+};
+}
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use intrinsics;
