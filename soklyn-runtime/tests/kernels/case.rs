@@ -7,7 +7,7 @@ use crate::Target;
 use crate::random::Random;
 use crate::reference::{Reference, Tensor, stored};
 use half::{bf16, f16};
-use soklyn_runtime::device::{Buffer, Runner};
+use soklyn_runtime::device::{Buffer, Device, Runner};
 use soklyn_runtime::program::*;
 use soklyn_runtime::scalar::{DType, Precision};
 use std::fmt::Display;
@@ -132,18 +132,24 @@ impl Case {
         self.push(Kernel::Loops(vec![Loop { rows, cols, segment: None, guard: None, body }]));
     }
 
-    /// Runs with a full batch and short ones, each time on fresh values, and repeats the last run.
-    pub fn check(mut self, target: &Target) {
-        let mut runner = Runner::new(&target.device, self.program.clone())
+    fn load(&self, device: &Device) -> (Runner, Vec<(TensorId, Buffer)>) {
+        let mut runner = Runner::new(device, self.program.clone())
             .unwrap_or_else(|error| panic!("{}: {error}\n{}", self.label, self.program));
         let mut buffers = Vec::new();
         for (id, tensor) in self.program.tensors.iter().enumerate() {
             if let Place::Bound(slot) = tensor.place {
-                let buffer = Buffer::new(&target.device, tensor.bytes()).unwrap();
+                let buffer = Buffer::new(device, tensor.bytes()).unwrap();
                 runner.bind(slot, &buffer).unwrap();
                 buffers.push((id, buffer));
             }
         }
+        (runner, buffers)
+    }
+
+    /// Runs with a full batch and short ones, each time on fresh values, and repeats the last run.
+    pub fn check(mut self, target: &Target) {
+        let (mut runner, buffers) = self.load(&target.device);
+        let mut twin = target.twin.as_ref().map(|device| self.load(device));
         let has_constants = self.program.tensors.iter().any(|tensor| tensor.constant);
         let counts = match self.batch {
             Some((_, rows)) => target.either(vec![rows, 1, (2 * rows).div_ceil(3)], vec![rows, rows.div_ceil(3)]),
@@ -153,7 +159,7 @@ impl Case {
             if let Some((word, _)) = self.batch {
                 self.words[word] = count as u32;
             }
-            self.words.iter().enumerate().for_each(|(word, &bits)| runner.set_word(word, bits));
+
             let mut before = self.draw(&mut Random::new(round));
             let reference = self.reference(&before);
             for (before, tensor) in before.iter_mut().zip(&reference.tensors) {
@@ -162,6 +168,10 @@ impl Case {
             let results = self.run(&mut runner, &buffers, &before, true);
             for ((id, _), result) in buffers.iter().zip(&results) {
                 self.compare(*id, &before[*id], result, &reference);
+            }
+            if let Some((runner, buffers)) = &mut twin {
+                let same = self.run(runner, buffers, &before, true) == results;
+                assert!(same, "{}: another number of threads gave other bits\n{}", self.label, self.program);
             }
             if round + 1 == counts.len() {
                 let repeated = self.run(&mut runner, &buffers, &before, false);
@@ -202,6 +212,7 @@ impl Case {
         for (id, buffer) in buffers.iter().filter(|(id, _)| refresh || !tensors[*id].constant) {
             buffer.write(0, &encode(tensors[*id].dtype, &before[*id])).unwrap();
         }
+        self.words.iter().enumerate().for_each(|(word, &bits)| runner.set_word(word, bits));
         let all: Vec<&Buffer> = buffers.iter().map(|(_, buffer)| buffer).collect();
         let results = runner.run().and_then(|()| Buffer::read_all(&all));
         let results = results.unwrap_or_else(|error| panic!("{}: {error}\n{}", self.label, self.program));

@@ -19,6 +19,8 @@ use soklyn_runtime::device::Device;
 /// The device under test.
 pub struct Target {
     device: Device,
+    /// The same device with another number of threads, which must give the same bits.
+    twin: Option<Device>,
     /// A GPU kernel takes long to compile and to simulate, so GPUs take fewer and smaller cases.
     thorough: bool,
 }
@@ -31,15 +33,19 @@ impl Target {
 }
 
 fn on_cpu(test: fn(&Target)) {
-    test(&Target { device: Device::cpu(), thorough: true });
+    for simd in soklyn_runtime::device::cpu::simd_names() {
+        println!("with {simd}");
+        let open = |threads| soklyn_runtime::device::cpu::open_with(simd, threads).map(Device::from_backend);
+        test(&Target { device: open(3).unwrap(), twin: open(1), thorough: true });
+    }
 }
 
 fn on_cuda(test: fn(&Target)) {
-    test(&Target { device: Device::cuda(0).unwrap(), thorough: false });
+    test(&Target { device: Device::cuda(0).unwrap(), twin: None, thorough: false });
 }
 
 fn on_opencl(test: fn(&Target)) {
-    test(&Target { device: Device::opencl(0).unwrap(), thorough: false });
+    test(&Target { device: Device::opencl(0).unwrap(), twin: None, thorough: false });
 }
 
 macro_rules! device_tests {

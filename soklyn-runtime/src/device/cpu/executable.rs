@@ -1,6 +1,7 @@
 //! A loaded program: its steps, and one allocation for all that they need.
 
 use super::Cpu;
+use super::chain::Tiled;
 use super::loops::Loops;
 use super::memory::HostMemory;
 use super::product::Multiplication;
@@ -38,6 +39,7 @@ unsafe impl Send for Loaded {}
 fn plan(kernel: &Kernel, loader: &mut Loader) -> Result<Box<dyn Step>> {
     Ok(match kernel {
         Kernel::Loops(loops) => Box::new(Loops::new(loops, loader)),
+        Kernel::Chain(chain) => Box::new(Tiled::new(chain, loader)),
         Kernel::Product(product) => Box::new(Multiplication::new(product, loader)),
         _ => return Err(Error::invalid(format!("the CPU cannot run this kernel: {kernel}"))),
     })

@@ -1,5 +1,6 @@
 //! The CPU device: vector kernels chosen at run time, on a pool of threads.
 
+mod chain;
 mod eval;
 mod executable;
 mod loops;
@@ -12,7 +13,7 @@ mod threads;
 
 use super::backend::{Backend, Executable, Memory};
 use crate::Result;
-use crate::program::Program;
+use crate::program::{Chain, Program, Storage};
 use simd::Simd;
 use std::sync::{Arc, OnceLock};
 use threads::{MAX_THREADS, Threads};
@@ -95,6 +96,10 @@ impl Backend for Cpu {
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
         Ok(Box::new(memory::HostMemory::new(bytes)?))
+    }
+
+    fn accepts_chain(&self, chain: &Chain, _tensors: &[Storage]) -> bool {
+        chain::pays(chain)
     }
 
     fn load(&self, program: &Arc<Program>) -> Result<Box<dyn Executable>> {

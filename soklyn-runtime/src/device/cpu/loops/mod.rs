@@ -92,15 +92,22 @@ impl Sweep {
     /// # Safety
     /// As for [`Evaluator::run`], but for `begin`.
     pub unsafe fn evaluate(&self, context: &Context, rows: Range<usize>, cols: Range<usize>, totals: Totals) -> bool {
-        let block = Block { at: std::ptr::null_mut(), stride: 0, rows, cols };
+        let block = |cols| Block { at: std::ptr::null_mut(), stride: 0, rows: rows.clone(), cols };
         // SAFETY: the caller vouches for the block and the totals.
-        self.stages.iter().chain([&self.body]).all(|pass| unsafe {
-            let allowed = pass.begin(context);
+        unsafe {
+            for stage in &self.stages {
+                // One strip at a time, because with a single row the results so far are scalars.
+                for first in cols.clone().step_by(stage.tile()[1]) {
+                    stage.begin(context);
+                    stage.run(context, &block(first..cols.end.min(first + stage.tile()[1])), Totals::NONE);
+                }
+            }
+            let allowed = self.body.begin(context);
             if allowed {
-                pass.run(context, &block, totals);
+                self.body.run(context, &block(cols), totals);
             }
             allowed
-        })
+        }
     }
 
     /// Joins the totals of several parts, `step` elements apart, and stores them as the result of a segment.

@@ -1,5 +1,6 @@
 //! How a product is cut into blocks that fit the caches and keep the threads busy.
 
+use super::Role;
 use super::tile::{ROW_VECTORS, TILE_ROWS};
 use crate::device::cpu::step::{CYCLES_A_THREAD, Loader};
 use crate::program::Product;
@@ -37,12 +38,12 @@ pub fn depth(terms: usize) -> usize {
 }
 
 impl Blocking {
-    /// With `prepacked`, all of `b` is packed before the product runs.
-    pub fn new(product: &Product, prepacked: bool, loader: &Loader) -> Self {
-        let (batch, m, n, k) = (product.batch.capacity, product.m.capacity, product.n, product.k.capacity);
+    /// For `m` rows and `k` terms at a time. With `prepacked`, all of `b` is packed before the product runs.
+    pub fn new(product: &Product, [m, k]: [usize; 2], role: Role, prepacked: bool, loader: &Loader) -> Self {
+        let (batch, n, alone) = (product.batch.capacity, product.n, role == Role::Alone);
         let lanes = loader.simd.lanes();
         let panel = (lanes * if m == 1 { ROW_VECTORS } else { loader.simd.panel() }).min(n.next_multiple_of(lanes));
-        let splits = batch == 1 && m * n <= 16 << 10 && k >= 1024;
+        let splits = alone && batch == 1 && m * n <= 16 << 10 && k >= 1024;
         let chunk = if splits { k.div_ceil(32).max(256) } else { k };
         let depth = depth(chunk);
         let packs_a =
@@ -52,7 +53,8 @@ impl Blocking {
 
         let (panels, strips) = (n.div_ceil(panel), m.div_ceil(TILE_ROWS));
         let most_panels = ((PACKED_ELEMENTS / depth).min(1024) / panel).max(1);
-        let threads = (batch * m.max(4) * n * k / (2 * lanes) / CYCLES_A_THREAD).clamp(1, loader.threads);
+        let threads =
+            (batch * m.max(4) * n * k / (2 * lanes) / CYCLES_A_THREAD).clamp(1, if alone { loader.threads } else { 1 });
         // Cycles for each element of a factor that a task reads, beyond those of the multiply-adds.
         let (a_cost, b_cost) = (if packs_a { 0.7 } else { 0.25 }, if packs_b { 0.5 } else { 0.1 });
         let mut best = (f64::INFINITY, 0, 0);

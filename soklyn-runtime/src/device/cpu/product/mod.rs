@@ -15,10 +15,32 @@ use crate::program::{Extent, Matrix as Factor, Product, TensorId};
 use blocking::{BAND, Blocking, DEPTH};
 use pack::Panels;
 use stages::Pipeline;
+use std::ops::Range;
+
+/// How a product is used.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// As a kernel.
+    Alone,
+    /// In a chain, on a tile of its rows at a time.
+    Rows,
+    /// In a chain, on a tile of its terms at a time.
+    Gradient,
+}
+
+/// When a product fills the packed copy of `b`.
+#[derive(Clone, Copy, PartialEq)]
+enum Packing {
+    /// It has none, or shares that of an earlier product.
+    Never,
+    OnRefresh,
+    EachRun,
+}
 
 /// A planned [`Product`].
 pub struct Multiplication {
     simd: Simd,
+    role: Role,
     batch: Extent,
     m: Extent,
     n: usize,
@@ -30,8 +52,7 @@ pub struct Multiplication {
     even_cols: usize,
     /// All the panels of `b`, if they are made before the product runs.
     packed: Option<TensorId>,
-    /// Whether this is the first of the products that share `packed`, and so the one to fill it.
-    owns_packed: bool,
+    packing: Packing,
     pipeline: Option<Pipeline>,
     /// For the columns that the pipeline cannot do.
     epilogue: Option<Epilogue>,
@@ -43,34 +64,50 @@ pub struct Multiplication {
 
 impl Multiplication {
     pub fn new(product: &Product, loader: &mut Loader) -> Self {
+        Self::with_role(product, Role::Alone, 0, loader)
+    }
+
+    /// `tile` is the number of a chain's rows that it gets at a time.
+    pub fn with_role(product: &Product, role: Role, tile: usize, loader: &mut Loader) -> Self {
         let Product { batch, m, n, k, ref a, ref b, ref epilogue, .. } = *product;
-        let prepacked = loader.tensors[b.tensor].constant && b.batch.is_zero() && k.live.is_none();
-        let blocking = Blocking::new(product, prepacked, loader);
-        let (panel, chunks) = (blocking.panel, k.capacity.div_ceil(blocking.chunk));
-        let (mut packed, mut owns_packed) = (None, false);
-        if prepacked {
-            let key = (b.clone(), [k.capacity, n, panel]);
-            owns_packed = !loader.packed.contains_key(&key);
-            let tensor =
-                loader.packed.get(&key).copied().unwrap_or_else(|| loader.keep(k.capacity * n.next_multiple_of(panel)));
-            loader.packed.insert(key, tensor);
-            packed = Some(tensor);
-        }
+        let [rows, terms] = match role {
+            Role::Alone => [m.capacity, k.capacity],
+            Role::Rows => [tile, k.capacity],
+            Role::Gradient => [m.capacity, tile],
+        };
+        let constant = loader.tensors[b.tensor].constant;
+        let prepacked =
+            role != Role::Gradient && (constant || role == Role::Rows) && b.batch.is_zero() && k.live.is_none();
+        let blocking = Blocking::new(product, [rows, terms], role, prepacked, loader);
+        let (panel, chunks) = (blocking.panel, terms.div_ceil(blocking.chunk));
+        let packed_len = k.capacity * n.next_multiple_of(panel);
+        let (packed, packing) = match (prepacked, constant) {
+            (false, _) => (None, Packing::Never),
+            (true, false) => (Some(loader.keep(packed_len)), Packing::EachRun),
+            (true, true) => {
+                let key = (b.clone(), [k.capacity, n, panel]);
+                let earlier = loader.packed.get(&key).copied();
+                let tensor = earlier.unwrap_or_else(|| loader.keep(packed_len));
+                loader.packed.insert(key, tensor);
+                (Some(tensor), if earlier.is_some() { Packing::Never } else { Packing::OnRefresh })
+            }
+        };
         let even_cols = if n % loader.simd.lanes() == 0 { n } else { n - 1 - (n - 1) % panel };
         let pipeline = Pipeline::new(epilogue);
-        let evaluated = pipeline.is_none() || even_cols < n || chunks > 1;
+        let evaluated = pipeline.is_none() || even_cols < n || chunks > 1 || role == Role::Gradient;
         let epilogue = evaluated.then(|| Epilogue::new(epilogue, batch.capacity * m.capacity, n, loader));
 
-        let depth = k.capacity.min(DEPTH);
+        let depth = terms.min(DEPTH);
         let panels_at = if blocking.packs_a { BAND * depth } else { 0 };
         let sums_at = panels_at + (blocking.cols * depth).next_multiple_of(MAX_LANES);
         // Rows that are a large power of two apart would share a few sets of the cache.
         let sums_stride = blocking.cols + if blocking.cols % 128 == 0 { MAX_LANES } else { 0 };
-        let rows = blocking.rows(m.capacity);
-        loader.need_scratch(sums_at + sums_stride * if k.capacity > DEPTH { rows } else { rows.min(BAND) });
+        let block = if role == Role::Alone { blocking.rows(rows) } else { rows };
+        loader.need_scratch(sums_at + sums_stride * if terms > DEPTH { block } else { block.min(BAND) });
         let (simd, a, b) = (loader.simd, a.clone(), b.clone());
         let planned = Self {
             simd,
+            role,
             batch,
             m,
             n,
@@ -80,7 +117,7 @@ impl Multiplication {
             blocking,
             even_cols,
             packed,
-            owns_packed,
+            packing,
             pipeline,
             epilogue,
             panels_at,
@@ -110,8 +147,39 @@ impl Multiplication {
         sums + epilogue.map_or(0, |epilogue| epilogue.cycles(rows * self.n))
     }
 
-    /// Fills the packed copy of `b`.
-    unsafe fn prepack(&self, context: &Context, packed: TensorId) {
+    pub fn all_rows(&self) -> Range<usize> {
+        0..self.m.capacity
+    }
+
+    /// Computes all columns for a tile of a chain's rows.
+    ///
+    /// # Safety
+    /// As for [`compute`](Self::compute), with a tile no longer than planned.
+    pub unsafe fn compute_tile(&self, context: &Context, tile: Range<usize>, sink: Sink) {
+        let (rows, terms) =
+            if self.role == Role::Gradient { (self.all_rows(), tile) } else { (tile, 0..self.k.count(context.words)) };
+        let mut cols = 0..0;
+        while cols.end < self.n {
+            cols = cols.end..self.n.min(cols.end + self.blocking.cols);
+            // SAFETY: the columns are one block, and the caller vouches for the rest.
+            unsafe {
+                self.compute(
+                    context,
+                    Part { matrix: 0, rows: rows.clone(), cols: cols.clone(), terms: terms.clone() },
+                    sink,
+                )
+            };
+        }
+    }
+
+    /// Fills the packed copy of `b`, if this run must.
+    ///
+    /// # Safety
+    /// As for [`Step::run`].
+    #[inline]
+    pub unsafe fn prepack(&self, context: &Context) {
+        let due = self.packing == Packing::EachRun || (self.packing == Packing::OnRefresh && context.refresh);
+        let Some(packed) = self.packed.filter(|_| due) else { return };
         let (simd, depth, width, block) = (self.simd, self.k.capacity, self.blocking.panel, self.blocking.cols);
         context.parallel(self.n.div_ceil(block), depth * self.n / 2, |task, context| {
             let (to, from) = (
@@ -128,14 +196,7 @@ impl Multiplication {
     ///
     /// # Safety
     /// The partial sums are complete, and no other thread has these rows.
-    pub unsafe fn join(
-        &self,
-        context: &Context,
-        offset: usize,
-        count: usize,
-        step: usize,
-        rows: std::ops::Range<usize>,
-    ) {
+    pub unsafe fn join(&self, context: &Context, offset: usize, count: usize, step: usize, rows: Range<usize>) {
         let stride = self.padded_cols();
         let (at, len) = (context.shared.wrapping_add(offset + rows.start * stride), rows.len() * stride);
         // SAFETY: the caller vouches for the sums, whose sets do not overlap.
@@ -153,10 +214,8 @@ impl Multiplication {
 
 impl Step for Multiplication {
     unsafe fn run(&self, context: &Context) {
-        if let Some(packed) = self.packed.filter(|_| context.refresh && self.owns_packed) {
-            // SAFETY: the caller vouches for the context.
-            unsafe { self.prepack(context, packed) };
-        }
+        // SAFETY: the caller vouches for the context.
+        unsafe { self.prepack(context) };
         let [batch, m, k] = [self.batch, self.m, self.k].map(|extent| extent.count(context.words));
         let (rows, cols, chunk) = (self.blocking.rows(m), self.blocking.cols, self.blocking.chunk);
         if batch == 1 && m <= rows && self.n <= cols && k <= chunk {
