@@ -2,8 +2,12 @@
 //! program on a CPU or a GPU.
 
 mod batch;
+mod files;
+mod params;
 
 pub use batch::{Batch, D0, D1, D2, D3, D4, Dims, Element, Sample, Samples};
+pub use files::Weights;
+pub use params::Params;
 pub use soklyn_runtime::device::Device;
 pub use soklyn_runtime::graph::{Backward, GradientRule, Init, Message, Mode, Param, Sliding, Value};
 pub use soklyn_runtime::scalar::Precision;
@@ -15,5 +19,5 @@ pub use soklyn_runtime::{Error, ErrorKind, Result};
 pub mod prelude {
     pub use crate::{Backward, Init, Message, Mode, Param, Sliding, Value};
     pub use crate::{Batch, D0, D1, D2, D3, D4, Sample};
-    pub use crate::{Device, Precision};
+    pub use crate::{Device, Params, Precision, Weights};
 }

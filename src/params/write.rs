@@ -1,0 +1,81 @@
+//! Giving parameters new values. Each write checks everything first, and other threads see all of it or none.
+
+use super::{Entry, Params, floats, layout, list, wrong_length};
+use soklyn_runtime::device::Buffer;
+use soklyn_runtime::{Error, Result};
+use std::collections::{HashMap, VecDeque};
+
+impl Params {
+    /// Replaces the values of one parameter, given in row-major order.
+    pub fn set(&self, name: &str, values: &[f32]) -> Result<()> {
+        let entry = self.entry(name)?;
+        if values.len() != entry.parameter.shape.elements() {
+            return Err(wrong_length(name, entry.parameter.shape.dims(), values.len()));
+        }
+        let words = values.iter().map(|&value| if entry.is_counter() { value as u32 } else { value.to_bits() });
+        self.with([entry.clone()].into_iter()).store(&[layout::to_stored(&entry.parameter, words.collect())])
+    }
+
+    /// Takes the values of the parameters with the same names in `other`, which may be on another device.
+    pub fn copy_from(&self, other: &Self) -> Result<()> {
+        self.store(&self.values_in(&self.counterparts(other)?)?)
+    }
+
+    /// Moves each value a fraction `t` of the way to that of the same name in `other`: `p + t·(other - p)`.
+    ///
+    /// Running statistics move likewise, and counters are copied.
+    pub fn lerp(&self, other: &Self, t: f32) -> Result<()> {
+        if !t.is_finite() {
+            return Err(Error::invalid(format!("lerp: the fraction is {t}; it must be a finite number")));
+        }
+        let ends = self.values_in(&self.counterparts(other)?)?;
+        let blend = |((entry, start), end): ((&Entry, Vec<u32>), Vec<u32>)| {
+            if entry.is_counter() {
+                return end;
+            }
+            // Measuring from the nearer end makes t = 1 exact.
+            let between = |(a, b): (f32, f32)| if t < 0.5 { a + t * (b - a) } else { b - (1.0 - t) * (b - a) };
+            floats(start).into_iter().zip(floats(end)).map(between).map(f32::to_bits).collect()
+        };
+        self.store(&self.entries.iter().zip(self.snapshot()?).zip(ends).map(blend).collect::<Vec<_>>())
+    }
+
+    /// For each of these, in order, the parameter of `other` with its name and shape. Equal names pair up in order.
+    pub(crate) fn counterparts(&self, other: &Self) -> Result<Self> {
+        let mut by_name: HashMap<&str, VecDeque<&Entry>> = HashMap::new();
+        other.entries.iter().for_each(|entry| by_name.entry(&entry.name).or_default().push_back(entry));
+        let mut found = Vec::new();
+        for Entry { name, parameter, .. } in self.entries() {
+            let Some(source) = by_name.get_mut(name.as_str()).and_then(VecDeque::pop_front) else {
+                return Err(Error::invalid(format!(
+                    "the source has no `{name}`; its names are {}",
+                    list(other.names())
+                )));
+            };
+            let (own, theirs) = (parameter.shape.dims(), source.parameter.shape.dims());
+            if own != theirs || parameter.stored_type().dtype != source.parameter.stored_type().dtype {
+                return Err(Error::invalid(format!("`{name}` has the shape {own:?}, but {theirs:?} in the source")));
+            }
+            found.push(source.clone());
+        }
+        Ok(other.with(found.into_iter()))
+    }
+
+    /// The values of their counterparts, in the order in which these store them.
+    fn values_in(&self, counterparts: &Self) -> Result<Vec<Vec<u32>>> {
+        let pairs = self.entries.iter().zip(counterparts.entries());
+        let converted = pairs.zip(counterparts.snapshot()?).map(|((own, source), words)| {
+            if own.parameter.stored == source.parameter.stored {
+                return words;
+            }
+            layout::to_stored(&own.parameter, layout::to_logical(&source.parameter, words))
+        });
+        Ok(converted.collect())
+    }
+
+    /// Writes the stored elements of each. Every write from the host ends here.
+    pub(super) fn store(&self, stored: &[Vec<u32>]) -> Result<()> {
+        let writes = self.entries.iter().zip(stored).map(|(entry, words)| (&entry.buffer, bytemuck::cast_slice(words)));
+        Buffer::write_all(&writes.collect::<Vec<_>>())
+    }
+}
