@@ -1,15 +1,137 @@
-//! The cuda device.
+//! NVIDIA GPUs. NVRTC compiles the launches that [`gpu`](super::gpu) plans, and a run is one launch of a CUDA graph.
 
-use super::backend::Backend;
+mod context;
+mod driver;
+mod executable;
+mod graph;
+mod launcher;
+mod memory;
+mod module;
+mod nvrtc;
+mod search;
+mod upload;
+
+pub use nvrtc::{Compiled, Nvrtc};
+
+use super::backend::{Backend, Executable, Memory};
+use super::gpu::{Library, Target, chain};
+use crate::program::{Chain, Program, Storage};
 use crate::{Error, ErrorKind, Result};
+use context::Context;
+use cudarc::driver::sys::CUdevice_attribute as Attribute;
+use driver::{Driver, call};
+use module::{Compiler, Module};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use upload::Uploads;
+
+const OLDEST_CAPABILITY: u32 = 75;
 
 /// The device with this number. Every call for one number gives the same backend.
 pub fn open(number: usize) -> Result<Arc<dyn Backend>> {
-    Err(Error::new(ErrorKind::Unavailable, format!("cuda:{number} is not supported")))
+    static OPENED: Mutex<BTreeMap<usize, Arc<dyn Backend>>> = Mutex::new(BTreeMap::new());
+    let mut opened = OPENED.lock();
+    if let Some(backend) = opened.get(&number) {
+        return Ok(backend.clone());
+    }
+    let gpu =
+        Gpu::new(number).map_err(|error| Error::new(error.kind(), format!("cannot use cuda:{number}: {error}")))?;
+    let gpu: &'static Gpu = Box::leak(Box::new(gpu));
+    Ok(opened.entry(number).or_insert(Arc::new(gpu)).clone())
 }
 
-/// How many GPUs there are, usable or not; 0 if there is no driver.
+/// How many GPUs there are, usable or not; 0 if there is no driver. A driver that cannot start counts as one.
 pub fn gpu_count() -> usize {
-    0
+    Driver::get().map_or_else(|absence| usize::from(absence.hides_gpu), |driver| driver.gpus)
+}
+
+/// An open GPU, which lasts as long as the process.
+struct Gpu {
+    context: Context,
+    model: String,
+    target: Target,
+    compiler: Compiler,
+    modules: Library<Module>,
+    /// Taken only under the context's lock.
+    uploads: Mutex<Uploads>,
+}
+
+impl Gpu {
+    fn new(number: usize) -> Result<Self> {
+        let unavailable = |message| Err(Error::new(ErrorKind::Unavailable, message));
+        let driver = Driver::get().map_err(|absence| absence.error.clone())?;
+        if number >= driver.gpus {
+            return unavailable(format!("the driver sees {} GPU(s), numbered from 0", driver.gpus));
+        }
+        let (mut device, mut name) = (0, [0u8; 256]);
+        // SAFETY: the outputs are live variables, and the name's last byte stays zero.
+        unsafe {
+            call!(driver, cuDeviceGet(&mut device, number as i32))?;
+            call!(driver, cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
+        }
+        let model = String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned();
+        let attribute = |attribute| {
+            let mut value = 0;
+            // SAFETY: the output is a live variable.
+            unsafe { call!(driver, cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value as u32)
+        };
+        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        if major * 10 + minor < OLDEST_CAPABILITY {
+            return unavailable(format!(
+                "the {model} has compute capability {major}.{minor}, and the CUDA kernels need 7.5; use OpenCL for it"
+            ));
+        }
+        let compiler = Compiler::new(driver.major, major * 10 + minor)?;
+        let target = Target {
+            processors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+            shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
+            ..Target::cuda(compiler.capability)
+        };
+        let context = Context::new(driver, device, format!("cuda:{number}"))?;
+        Ok(Self { context, model, target, compiler, modules: Library::default(), uploads: Mutex::default() })
+    }
+
+    /// # Safety
+    /// The destination lies in an allocation of this GPU.
+    unsafe fn upload(&'static self, destination: u64, bytes: &[u8]) -> Result<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: the context is entered, and the caller vouches for the destination.
+        unsafe { self.uploads.lock().write(&self.context, destination, bytes) }
+    }
+}
+
+impl Backend for &'static Gpu {
+    fn id(&self) -> String {
+        self.context.id.clone()
+    }
+
+    fn model(&self) -> String {
+        self.model.clone()
+    }
+
+    fn memory(&self) -> Result<(usize, usize)> {
+        self.context.memory()
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.context.synchronize()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(memory::DeviceMemory::new(self, bytes)?))
+    }
+
+    fn has_tensor_cores(&self) -> bool {
+        self.target.has_tensor_cores()
+    }
+
+    fn accepts_chain(&self, candidate: &Chain, tensors: &[Storage]) -> bool {
+        chain::accepts(candidate, tensors, &self.target)
+    }
+
+    fn load(&self, program: &Arc<Program>) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(executable::Loaded::new(self, program)?))
+    }
 }

@@ -1,20 +1,26 @@
 //! What CUDA and OpenCL share: turning a [`Kernel`] into launches for a [`Target`]. Nothing here calls a driver.
 
+mod cache;
 pub mod chain;
 mod evaluation;
 mod launch;
+mod library;
 mod loops;
 mod operations;
 mod pool;
 pub mod product;
 mod scatter;
+mod schedule;
 mod source;
 mod target;
 mod template;
 
+pub(super) use cache::CacheEntry;
 pub use evaluation::{Columns, Evaluation, epilogue};
 pub use launch::{Argument, Launch};
+pub(super) use library::Library;
 pub use operations::{identity, join, offset_of, storage_type};
+pub use schedule::{Function, Pointer, Schedule, Step};
 pub use source::{Local, Source};
 pub use target::{Dialect, Target};
 pub use template::splice;

@@ -1,0 +1,225 @@
+//! The CUDA driver's functions, all found at once so that an old driver is an error and not a panic.
+
+use crate::{Error, ErrorKind, Result};
+use cudarc::driver::sys::{self, CUDA_KERNEL_NODE_PARAMS_v2 as NodeParams};
+use cudarc::driver::sys::{CUcontext, CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUmodule, CUstream};
+use libloading::Library;
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
+
+/// A `CUresult`, as a number: a newer driver may return one that no enum of ours lists.
+pub type Status = u32;
+const NOT_READY: Status = sys::CUresult::CUDA_ERROR_NOT_READY as Status;
+const OUT_OF_MEMORY: Status = sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY as Status;
+const NO_DEVICE: Status = sys::CUresult::CUDA_ERROR_NO_DEVICE as Status;
+const STUB_LIBRARY: Status = sys::CUresult::CUDA_ERROR_STUB_LIBRARY as Status;
+
+const GET_DRIVER: &str = "install NVIDIA's driver, release 525 or newer (https://www.nvidia.com/drivers)";
+
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*) $(or $older:ident)?;)*) => {
+        /// The functions that every supported driver has.
+        #[allow(non_snake_case)]
+        pub struct Functions {
+            $(pub $name: unsafe extern "C" fn($($argument),*) -> Status,)*
+        }
+
+        impl Functions {
+            fn find(library: &Library) -> Result<Self, &'static str> {
+                Ok(Self {
+                    // SAFETY: the signatures below are those of `cuda.h`.
+                    $($name: unsafe {
+                        symbol(library, stringify!($name))$(.or_else(|| symbol(library, stringify!($older))))?
+                    }.ok_or(stringify!($name))?,)*
+                })
+            }
+        }
+    };
+}
+
+functions! {
+    cuInit(u32);
+    cuDriverGetVersion(*mut i32);
+    cuGetErrorName(Status, *mut *const c_char);
+    cuGetErrorString(Status, *mut *const c_char);
+    cuDeviceGetCount(*mut i32);
+    cuDeviceGet(*mut i32, i32);
+    cuDeviceGetName(*mut c_char, i32, i32);
+    cuDeviceGetAttribute(*mut i32, sys::CUdevice_attribute, i32);
+    cuDevicePrimaryCtxRetain(*mut CUcontext, i32);
+    cuCtxPushCurrent_v2(CUcontext);
+    cuCtxPopCurrent_v2(*mut CUcontext);
+    cuMemGetInfo_v2(*mut usize, *mut usize);
+    cuMemAlloc_v2(*mut u64, usize);
+    cuMemFree_v2(u64);
+    cuMemHostAlloc(*mut *mut c_void, usize, u32);
+    cuMemFreeHost(*mut c_void);
+    cuMemsetD8Async(u64, u8, usize, CUstream);
+    cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, CUstream);
+    cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, CUstream);
+    cuMemcpyDtoDAsync_v2(u64, u64, usize, CUstream);
+    cuStreamCreate(*mut CUstream, u32);
+    cuStreamDestroy_v2(CUstream);
+    cuStreamSynchronize(CUstream);
+    cuStreamWaitEvent(CUstream, CUevent, u32);
+    cuStreamBeginCapture_v2(CUstream, sys::CUstreamCaptureMode);
+    cuStreamEndCapture(CUstream, *mut CUgraph);
+    cuEventCreate(*mut CUevent, u32);
+    cuEventDestroy_v2(CUevent);
+    cuEventRecord(CUevent, CUstream);
+    cuEventQuery(CUevent);
+    cuEventSynchronize(CUevent);
+    cuEventElapsedTime_v2(*mut f32, CUevent, CUevent) or cuEventElapsedTime;
+    cuModuleLoadData(*mut CUmodule, *const c_void);
+    cuModuleUnload(CUmodule);
+    cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
+    cuFuncSetAttribute(CUfunction, sys::CUfunction_attribute, i32);
+    cuLaunchKernel(CUfunction, u32, u32, u32, u32, u32, u32, u32, CUstream, *mut *mut c_void, *mut *mut c_void);
+    cuGraphInstantiateWithFlags(*mut CUgraphExec, CUgraph, u64);
+    cuGraphExecKernelNodeSetParams_v2(CUgraphExec, CUgraphNode, *const NodeParams);
+    cuGraphLaunch(CUgraphExec, CUstream);
+    cuGraphExecDestroy(CUgraphExec);
+    cuGraphDestroy(CUgraph);
+}
+
+/// Calls a function of the driver, and turns its status into a `Result`.
+macro_rules! call {
+    ($driver:expr, $name:ident($($argument:expr),* $(,)?)) => {
+        $driver.check(stringify!($name), ($driver.functions.$name)($($argument),*))
+    };
+}
+pub(super) use call;
+
+type Nodes = *mut *const CUgraphNode;
+
+/// `cuStreamGetCaptureInfo`, which gained a parameter in CUDA 12.3.
+enum CaptureInfo {
+    V2(unsafe extern "C" fn(CUstream, *mut u32, *mut u64, *mut CUgraph, Nodes, *mut usize) -> Status),
+    V3(unsafe extern "C" fn(CUstream, *mut u32, *mut u64, *mut CUgraph, Nodes, *mut c_void, *mut usize) -> Status),
+}
+
+/// The extra functions of the simulator in `tests/gpu-sim`, with which it checks more than a GPU could.
+pub struct Simulator {
+    pub declare_extents: unsafe extern "C" fn(CUfunction, u32, *const u64, *const u64) -> Status,
+    pub poison: unsafe extern "C" fn(CUstream, u64, u64) -> Status,
+}
+
+/// An initialised driver.
+pub struct Driver {
+    pub functions: Functions,
+    pub simulator: Option<Simulator>,
+    capture_info: CaptureInfo,
+    /// The major version of CUDA that it supports.
+    pub major: u32,
+    pub gpus: usize,
+}
+
+/// Why there is no driver to use.
+pub struct Absence {
+    pub error: Error,
+    /// There seems to be a GPU all the same, so the user will want to know.
+    pub hides_gpu: bool,
+}
+
+/// # Safety
+/// `F` is the type of the function with this name.
+pub unsafe fn symbol<F: Copy>(library: &Library, name: &str) -> Option<F> {
+    // SAFETY: the caller vouches for the type.
+    unsafe { library.get::<F>(name.as_bytes()) }.ok().map(|symbol| *symbol)
+}
+
+impl Driver {
+    /// The process's driver.
+    pub fn get() -> Result<&'static Self, &'static Absence> {
+        static DRIVER: OnceLock<Result<Driver, Absence>> = OnceLock::new();
+        DRIVER.get_or_init(Self::load).as_ref()
+    }
+
+    fn load() -> Result<Self, Absence> {
+        let absent = |hides_gpu, message| Absence { error: Error::new(ErrorKind::Unavailable, message), hides_gpu };
+        // SAFETY: this runs the driver's initialisers, as any use of CUDA must. `culib` panics only if it is absent.
+        let Some(library) = (unsafe { sys::is_culib_present().then(|| sys::culib()) }) else {
+            let has_gpu = std::path::Path::new("/dev/nvidiactl").exists();
+            let message = format!("there is no CUDA driver (libcuda); {GET_DRIVER}, or give the container the GPU");
+            return Err(absent(has_gpu, message));
+        };
+        let too_old = |name| absent(true, format!("the CUDA driver is too old (it lacks {name}); {GET_DRIVER}"));
+        let functions = Functions::find(library).map_err(too_old)?;
+        // SAFETY: the types are those of `cuda.h` and of the simulator's exports.
+        let (capture_info, simulator) = unsafe {
+            let newer = symbol(library, "cuStreamGetCaptureInfo_v3").map(CaptureInfo::V3);
+            let extras = symbol(library, "gpuSimDeclareExtents").zip(symbol(library, "gpuSimPoison"));
+            (
+                newer.or_else(|| symbol(library, "cuStreamGetCaptureInfo_v2").map(CaptureInfo::V2)),
+                extras.map(|(declare_extents, poison)| Simulator { declare_extents, poison }),
+            )
+        };
+        let capture_info = capture_info.ok_or_else(|| too_old("cuStreamGetCaptureInfo"))?;
+        let driver = Self { functions, simulator, capture_info, major: 0, gpus: 0 };
+
+        let (mut version, mut gpus) = (0, 0);
+        // SAFETY: the flags are 0, as they must be.
+        let started = match unsafe { (driver.functions.cuInit)(0) } {
+            NO_DEVICE => return Err(absent(false, "the CUDA driver sees no GPU; check CUDA_VISIBLE_DEVICES".into())),
+            STUB_LIBRARY => return Err(absent(false, format!("libcuda is only the toolkit's stub; {GET_DRIVER}"))),
+            // SAFETY: both pointers are to live integers.
+            status => driver.check("cuInit", status).and_then(|()| unsafe {
+                call!(driver, cuDriverGetVersion(&mut version))?;
+                call!(driver, cuDeviceGetCount(&mut gpus))
+            }),
+        };
+        started
+            .map_err(|error| absent(true, format!("{error}; see if `nvidia-smi` works, and reboot after an update")))?;
+        Ok(Self { major: version as u32 / 1000, gpus: gpus as usize, ..driver })
+    }
+
+    pub fn check(&self, function: &str, status: Status) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        let describe = |query: unsafe extern "C" fn(Status, *mut *const c_char) -> Status| {
+            let mut text = null();
+            // SAFETY: on success the driver points `text` at a static C string.
+            unsafe {
+                (query(status, &mut text) == 0 && !text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
+            }
+        };
+        let name = describe(self.functions.cuGetErrorName).unwrap_or_else(|| format!("error {status}").into());
+        let meaning = describe(self.functions.cuGetErrorString).unwrap_or_default();
+        let kind = if status == OUT_OF_MEMORY { ErrorKind::OutOfMemory } else { ErrorKind::Device };
+        Err(Error::new(kind, format!("CUDA's {function} failed with {name}: {meaning}")))
+    }
+
+    /// Whether the work before an event's last recording is done.
+    ///
+    /// # Safety
+    /// The event is alive, and its context current.
+    pub unsafe fn has_passed(&self, event: CUevent) -> Result<bool> {
+        // SAFETY: as the caller vouches.
+        match unsafe { (self.functions.cuEventQuery)(event) } {
+            NOT_READY => Ok(false),
+            status => self.check("cuEventQuery", status).map(|()| true),
+        }
+    }
+
+    /// The node that was last captured from a stream.
+    ///
+    /// # Safety
+    /// The stream is alive, and its context current.
+    pub unsafe fn last_node(&self, stream: CUstream) -> Result<CUgraphNode> {
+        let (mut state, mut nodes, mut count) = (0, null(), 0);
+        // SAFETY: the outputs are live variables or null, which declines them. The driver's list of the nodes on which
+        // the next would depend stays valid until the stream's next use.
+        unsafe {
+            let status = match self.capture_info {
+                CaptureInfo::V2(get) => get(stream, &mut state, null_mut(), null_mut(), &mut nodes, &mut count),
+                CaptureInfo::V3(get) => {
+                    get(stream, &mut state, null_mut(), null_mut(), &mut nodes, null_mut(), &mut count)
+                }
+            };
+            self.check("cuStreamGetCaptureInfo", status)?;
+            if count == 1 { Ok(*nodes) } else { Err(Error::new(ErrorKind::Device, "CUDA abandoned a graph's capture")) }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The launches of a run as one CUDA graph.
+
+use super::context::{Context, Handle};
+use super::driver::call;
+use super::launcher::Launcher;
+use crate::Result;
+use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL as THREAD_LOCAL;
+use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode, CUstream};
+use std::ptr::null_mut;
+
+pub struct Graph {
+    context: &'static Context,
+    /// Kept because the executable graph's nodes are known by their originals.
+    original: Handle<CUgraph>,
+    executable: Handle<CUgraphExec>,
+    /// Each step's number and node.
+    nodes: Vec<(usize, Handle<CUgraphNode>)>,
+    /// The address that the nodes hold for each slot, or 0 if they may disagree.
+    addresses: Vec<u64>,
+}
+
+impl Graph {
+    /// Records a run with the launcher's present bindings. Nothing runs yet.
+    ///
+    /// # Safety
+    /// The context is entered.
+    pub unsafe fn capture(launcher: &mut Launcher, refresh: bool) -> Result<Self> {
+        let (context, driver) = (launcher.context, launcher.context.driver);
+        let mut graph = Self {
+            context,
+            original: Handle(null_mut()),
+            executable: Handle(null_mut()),
+            nodes: Vec::new(),
+            addresses: launcher.addresses.clone(),
+        };
+        // A stream of its own, so that no other thread's work can fall into the capture.
+        let stream = context.new_stream()?;
+        // SAFETY: the capture ends and the stream is destroyed whatever fails, and the outputs are live variables.
+        unsafe {
+            let captured = call!(driver, cuStreamBeginCapture_v2(stream, THREAD_LOCAL)).and_then(|()| {
+                let recorded = graph.record(launcher, refresh, stream);
+                recorded.and(call!(driver, cuStreamEndCapture(stream, &mut graph.original.0)))
+            });
+            captured.and(call!(driver, cuStreamDestroy_v2(stream)))?;
+            call!(driver, cuGraphInstantiateWithFlags(&mut graph.executable.0, graph.original.0, 0))?;
+        }
+        Ok(graph)
+    }
+
+    /// # Safety
+    /// The stream is capturing.
+    unsafe fn record(&mut self, launcher: &mut Launcher, refresh: bool, stream: CUstream) -> Result<()> {
+        // SAFETY: in a capture these calls only add nodes.
+        unsafe {
+            launcher.reset(stream)?;
+            for step in launcher.schedule.steps_of_run(refresh) {
+                launcher.launch(step, stream)?;
+                self.nodes.push((step, Handle(self.context.driver.last_node(stream)?)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues a run, after pointing the nodes whose buffers have changed at the new ones.
+    ///
+    /// # Safety
+    /// The context is entered, the launcher is the one captured, and its bound buffers hold their tensors.
+    pub unsafe fn launch(&mut self, launcher: &mut Launcher) -> Result<()> {
+        if self.addresses != launcher.addresses {
+            // SAFETY: as the caller vouches.
+            unsafe { self.retarget(launcher) }.inspect_err(|_| self.addresses.fill(0))?;
+            self.addresses.copy_from_slice(&launcher.addresses);
+        }
+        // SAFETY: the nodes now name the bound buffers and the workspace.
+        unsafe { call!(self.context.driver, cuGraphLaunch(self.executable.0, self.context.stream.0)) }
+    }
+
+    /// # Safety
+    /// As for `launch`.
+    unsafe fn retarget(&self, launcher: &mut Launcher) -> Result<()> {
+        for &(step, node) in &self.nodes {
+            let mut slots = launcher.schedule.steps[step].pointers.iter().filter_map(|pointer| pointer.slot);
+            if slots.any(|slot| self.addresses[slot] != launcher.addresses[slot]) {
+                let description = launcher.describe(step)?;
+                // SAFETY: only the pointers differ from the node's. Runs that are already queued keep the old ones.
+                unsafe {
+                    call!(
+                        self.context.driver,
+                        cuGraphExecKernelNodeSetParams_v2(self.executable.0, node.0, &description)
+                    )
+                }?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        let Ok(_entered) = self.context.enter() else { return };
+        // SAFETY: nothing else destroys them, and the driver lets queued runs of a destroyed graph finish.
+        unsafe {
+            if !self.executable.0.is_null() {
+                let _ = call!(self.context.driver, cuGraphExecDestroy(self.executable.0));
+            }
+            if !self.original.0.is_null() {
+                let _ = call!(self.context.driver, cuGraphDestroy(self.original.0));
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! A loaded program's launches, with the addresses of one run.
+
+use super::context::{Allocation, Context, Handle};
+use super::driver::call;
+use super::memory::DeviceMemory;
+use super::module::Module;
+use crate::Result;
+use crate::device::backend::Bindings;
+use crate::device::gpu::{Pointer, Schedule};
+use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS_v2 as NodeParams, CUstream};
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+/// Starts the steps of a schedule, or describes them to a graph. The context must be current for all of it.
+pub struct Launcher {
+    pub context: &'static Context,
+    pub schedule: Schedule,
+    pub workspace: Allocation,
+    modules: Vec<Arc<Module>>,
+    /// The slots that the program uses, and the address of each slot's buffer.
+    slots: Vec<usize>,
+    pub addresses: Vec<u64>,
+    /// Room for one step's parameters, for the sizes of their tensors, and for the driver's list of the parameters.
+    parameters: Vec<u64>,
+    sizes: Vec<u64>,
+    list: Handle<Vec<*mut c_void>>,
+}
+
+impl Launcher {
+    pub fn new(schedule: Schedule, modules: Vec<Arc<Module>>, workspace: Allocation) -> Self {
+        let mut slots: Vec<_> =
+            schedule.steps.iter().flat_map(|step| &step.pointers).filter_map(|to| to.slot).collect();
+        slots.sort_unstable();
+        slots.dedup();
+        let most = schedule.steps.iter().map(|step| step.pointers.len()).max().unwrap_or(0);
+        Self {
+            context: workspace.context,
+            addresses: vec![0; slots.last().map_or(0, |last| last + 1)],
+            parameters: vec![0; most],
+            sizes: vec![0; most],
+            list: Handle(vec![null_mut(); most]),
+            schedule,
+            workspace,
+            modules,
+            slots,
+        }
+    }
+
+    pub fn bind(&mut self, bindings: &dyn Bindings) {
+        for &slot in &self.slots {
+            self.addresses[slot] = DeviceMemory::address_of(bindings.memory(slot));
+        }
+    }
+
+    /// A step as the driver's next call should launch it. The description lasts until the next one.
+    pub fn describe(&mut self, step: usize) -> Result<NodeParams> {
+        let step = &self.schedule.steps[step];
+        let first = self.parameters.as_mut_ptr();
+        for (index, &Pointer { slot, offset, bytes }) in step.pointers.iter().enumerate() {
+            let address = slot.map_or(self.workspace.address, |slot| self.addresses[slot]) + offset as u64;
+            // SAFETY: `new` made room for the step with the most pointers.
+            self.list.0[index] = unsafe {
+                first.add(index).write(address);
+                first.add(index).cast()
+            };
+            self.sizes[index] = bytes as u64;
+        }
+        let function = self.modules[step.function].function.0;
+        if let Some(simulator) = &self.context.driver.simulator {
+            // SAFETY: both arrays have an element for each pointer.
+            let status = unsafe {
+                (simulator.declare_extents)(function, step.pointers.len() as u32, first, self.sizes.as_ptr())
+            };
+            self.context.driver.check("gpuSimDeclareExtents", status)?;
+        }
+        Ok(NodeParams {
+            func: function,
+            gridDimX: step.grid[0] as u32,
+            gridDimY: step.grid[1] as u32,
+            gridDimZ: step.grid[2] as u32,
+            blockDimX: step.threads as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.schedule.functions[step.function].dynamic_shared_bytes as u32,
+            kernelParams: self.list.0.as_mut_ptr(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        })
+    }
+
+    /// Queues what precedes a run's kernels: zeros for the flags, and on the simulator poison for what is stale.
+    ///
+    /// # Safety
+    /// The stream is the context's own, or one that captures a graph for it.
+    pub unsafe fn reset(&self, stream: CUstream) -> Result<()> {
+        let (driver, flags) = (self.context.driver, &self.schedule.flags);
+        let address = |offset: usize| self.workspace.address + offset as u64;
+        // SAFETY: the schedule's ranges lie within the workspace.
+        unsafe {
+            if let Some(simulator) = &driver.simulator {
+                for stale in &self.schedule.transient {
+                    driver
+                        .check("gpuSimPoison", (simulator.poison)(stream, address(stale.start), stale.len() as u64))?;
+                }
+            }
+            if !flags.is_empty() {
+                call!(driver, cuMemsetD8Async(address(flags.start), 0, flags.len(), stream))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `reset`, and the bound buffers hold their tensors.
+    pub unsafe fn launch(&mut self, step: usize, stream: CUstream) -> Result<()> {
+        let NodeParams { func, gridDimX: x, gridDimY: y, gridDimZ: z, blockDimX, sharedMemBytes, kernelParams, .. } =
+            self.describe(step)?;
+        let driver = self.context.driver;
+        // SAFETY: the function takes one pointer for each of the step's, and the driver copies them at once.
+        unsafe {
+            call!(
+                driver,
+                cuLaunchKernel(func, x, y, z, blockDimX, 1, 1, sharedMemBytes, stream, kernelParams, null_mut())
+            )
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! A buffer's memory on a CUDA GPU.
+
+use super::Gpu;
+use super::context::Allocation;
+use super::driver::call;
+use crate::Result;
+use crate::device::backend::Memory;
+use std::any::Any;
+
+pub struct DeviceMemory {
+    gpu: &'static Gpu,
+    allocation: Allocation,
+}
+
+impl DeviceMemory {
+    pub fn new(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
+        Ok(Self { gpu, allocation: Allocation::zeroed(&gpu.context, bytes)? })
+    }
+
+    pub fn address_of(memory: &dyn Memory) -> u64 {
+        let memory: &Self = (memory as &dyn Any).downcast_ref().expect("buffers are checked to be on this device");
+        memory.allocation.address
+    }
+}
+
+impl Memory for DeviceMemory {
+    unsafe fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
+        unsafe { self.gpu.upload(self.allocation.address + offset as u64, bytes) }
+    }
+
+    unsafe fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let (context, source) = (&self.gpu.context, self.allocation.address + offset as u64);
+        let _entered = context.enter_to_wait()?;
+        if !bytes.is_empty() {
+            // SAFETY: the caller vouches for the range, and `bytes` stays borrowed until the stream is idle.
+            unsafe {
+                call!(
+                    context.driver,
+                    cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), source, bytes.len(), context.stream.0)
+                )
+            }?;
+        }
+        context.synchronize()
+    }
+
+    unsafe fn copy_from(&self, source: &dyn Memory, bytes: usize) -> Result<()> {
+        let (context, source) = (&self.gpu.context, Self::address_of(source));
+        let _entered = context.enter()?;
+        // SAFETY: the caller vouches for both ranges, and neither is freed before the stream is idle.
+        unsafe { call!(context.driver, cuMemcpyDtoDAsync_v2(self.allocation.address, source, bytes, context.stream.0)) }
+    }
+}
