@@ -43,7 +43,7 @@ DEVICE bool b_locate(uint z, uint col, uint term, uint* offset) {
     return true;
 }
 
-DEVICE bool result_row(uint z, uint line, uint lines, uint* row) {
+DEVICE bool result_row(uint z, uint line, uint* row) {
     *row = line;
     return true;
 }
@@ -92,7 +92,7 @@ DEVICE bool b_locate(uint z, uint col, uint term, uint* offset) {
     return tap_exists(z, term);
 }
 
-DEVICE bool result_row(uint z, uint line, uint lines, uint* row) {
+DEVICE bool result_row(uint z, uint line, uint* row) {
     *row = (line / (PHASE_H * PHASE_W) * IN_H + pixel_y(z, line)) * IN_W + pixel_x(z, line);
     return pixel_y(z, line) < IN_H && pixel_x(z, line) < IN_W;
 }

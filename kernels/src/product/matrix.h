@@ -14,8 +14,8 @@ DEVICE bool b_locate(uint z, uint col, uint term, uint* offset) {
 }
 
 // The epilogue's row for a line of sums, or false if it has none.
-DEVICE bool result_row(uint z, uint line, uint lines, uint* row) {
-    *row = z * lines + line;
+DEVICE bool result_row(uint z, uint line, uint* row) {
+    *row = z * $LINE_CAPACITY + line;
     return true;
 }
 

@@ -76,8 +76,9 @@ KERNEL(THREADS) product($PARAMETERS) {
         UNROLL for (uint i = 0; i < $OWN_ROWS; i++) {
             const uint down = core_row(worker, i) - band;
             if (BAND_ROWS < TILE_ROWS && down >= BAND_ROWS) continue;
+            IN_SHARED float* to = memory + (slice * BAND_ROWS + down) * BAND_PITCH;
             UNROLL for (uint j = 0; j < $OWN_COLS; j += $COL_RUN) {
-                WRITE_RUN($COL_RUN, memory + (slice * BAND_ROWS + down) * BAND_PITCH + core_col(worker, j), sums[i] + j);
+                WRITE_RUN($COL_RUN, to + core_col(worker, j), sums[i] + j);
             }
         }
         block_barrier();

@@ -1,15 +1,32 @@
-//! Chains.
+//! The kernel that takes a tile of rows through all the steps of a [`Chain`].
+//!
+//! `form` rewrites the chain so that steps talk only through tiles, `layout` sizes the tiles and places them in shared
+//! memory, and `code`, `steps` and `totals` write the kernel.
+
+mod code;
+mod form;
+mod layout;
+mod steps;
+mod totals;
 
 use super::{Launch, Target};
 use crate::program::{Chain, Storage};
 use crate::{Error, Result};
+use form::Form;
+use layout::Layout;
 
-/// Whether a chain fits the target.
-pub fn accepts(_chain: &Chain, _tensors: &[Storage], _target: &Target) -> bool {
-    false
+/// Whether a chain fits the target, and promises to be quicker than its steps one by one.
+pub fn accepts(chain: &Chain, tensors: &[Storage], target: &Target) -> bool {
+    // A CPU runs a block's threads one after another, so that the many barriers would cost more than the chain saves.
+    !target.is_cpu && launches(chain, tensors, target).is_some()
 }
 
 /// The launches of a chain that [`accepts`] took.
-pub fn plan(_chain: &Chain, _tensors: &[Storage], _target: &Target) -> Result<Vec<Launch>> {
-    Err(Error::invalid("no GPU kernel for a chain"))
+pub fn plan(chain: &Chain, tensors: &[Storage], target: &Target) -> Result<Vec<Launch>> {
+    launches(chain, tensors, target).ok_or_else(|| Error::invalid("the program has a chain that this device declines"))
+}
+
+fn launches(chain: &Chain, tensors: &[Storage], target: &Target) -> Option<Vec<Launch>> {
+    let form = Form::new(chain, tensors)?;
+    code::launches(&form, &Layout::best(&form, target)?, target)
 }

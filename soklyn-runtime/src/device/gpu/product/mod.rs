@@ -2,31 +2,26 @@
 
 mod direct;
 pub(super) mod multiplier;
-mod problem;
+pub(super) mod problem;
 mod results;
 pub(super) mod stage;
 mod tile;
-mod tiled;
+pub(super) mod tiled;
 
-pub use tile::TileRequest;
+pub(super) use tile::RESERVED_SHARED_BYTES;
 
 use super::{Launch, Target};
 use crate::Result;
 use crate::program::{Convolution, Product, Storage};
 use problem::Problem;
-use tile::Tile;
+use tile::{Tile, TileRequest};
 
 /// Groups with fewer columns than this would leave most of any tile empty.
 const NARROWEST_TILED_GROUP: usize = 8;
 
 /// The launches of a product.
 pub fn plan(product: &Product, tensors: &[Storage], target: &Target) -> Result<Vec<Launch>> {
-    Ok(plan_with(product, tensors, target, TileRequest::from_environment()?))
-}
-
-/// The launches of a product, with the tile that is asked for if it suits.
-pub fn plan_with(product: &Product, tensors: &[Storage], target: &Target, request: Option<TileRequest>) -> Vec<Launch> {
-    launches(&Problem::of_product(product), tensors, target, request)
+    Ok(launches(&Problem::of_product(product), tensors, target, TileRequest::from_environment()?))
 }
 
 /// The launches of a convolution.

@@ -41,7 +41,7 @@ pub struct Factor {
 
 impl Factor {
     /// A matrix with these lines and terms, each a count and a stride.
-    fn of_matrix(matrix: &Matrix, lines: (Extent, usize), terms: (Extent, usize)) -> Self {
+    pub fn of_matrix(matrix: &Matrix, lines: (Extent, usize), terms: (Extent, usize)) -> Self {
         let along_terms = terms.1 == 1 && (lines.1 != 1 || terms.0.capacity >= lines.0.capacity);
         let (inner, outer) = if along_terms { (terms, lines) } else { (lines, terms) };
         let length = inner.0.live.map_or(inner.0.capacity, |live| live.per_row);
@@ -75,6 +75,7 @@ impl<'a> Problem<'a> {
                 ("B_BATCH", &offset_of(&b.batch, "z")),
                 ("B_LINE_STRIDE", &uint(b.col_stride)),
                 ("B_TERM_STRIDE", &uint(b.row_stride)),
+                ("LINE_CAPACITY", &uint(m.capacity)),
             ],
         );
         Self {

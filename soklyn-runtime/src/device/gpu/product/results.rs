@@ -1,6 +1,6 @@
 //! What becomes of a kernel's sums: the epilogue, or partial sums that are joined later.
 //!
-//! The statements here expect `z`, `line`, `lines`, `col` and an array `total` in scope.
+//! The statements here expect `z`, `line`, `col` and an array `total` in scope.
 
 use super::problem::Problem;
 use super::uint;
@@ -61,7 +61,7 @@ impl Results<'_> {
     fn epilogue(&self, source: &mut Source) -> String {
         let totals: Vec<_> = (0..self.lanes).map(|lane| format!("total[{lane}]")).collect();
         let block = epilogue(source, self.problem.epilogue, "row", "result_col(z, col)", &totals);
-        format!("uint row;\nif (result_row(z, line, lines, &row)) {block}")
+        format!("uint row;\nif (result_row(z, line, &row)) {block}")
     }
 
     /// Floats between the partial sums of one split and the next.

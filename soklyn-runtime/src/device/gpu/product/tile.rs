@@ -12,7 +12,7 @@ const THREADS: usize = 256;
 const MOST_SPLITS: usize = 256;
 /// Splits only serve to occupy idle multiprocessors, so they never need more partial sums than this.
 const MOST_PARTIAL_SUMS: usize = 1 << 24;
-/// Each piece that a thread moves costs it registers, for the piece or for its address.
+/// Each piece that a thread moves costs it registers. 16-bit factors may have twice as many.
 const MOST_PIECES: usize = 16;
 /// Left for the variables of `block_arrives_last`.
 pub const RESERVED_SHARED_BYTES: usize = 64;
@@ -25,7 +25,7 @@ pub struct TileRequest {
 }
 
 impl TileRequest {
-    pub(super) fn from_environment() -> Result<Option<Self>> {
+    pub fn from_environment() -> Result<Option<Self>> {
         let value = std::env::var_os("SOKLYN_TILE").filter(|value| !value.is_empty());
         value.map(|value| value.to_string_lossy().parse()).transpose()
     }
@@ -52,7 +52,7 @@ impl std::str::FromStr for TileRequest {
 
 /// The work of one block. The kernel's template explains the parts.
 #[derive(Clone, Copy)]
-pub(super) struct Tile {
+pub struct Tile {
     pub multiplier: Multiplier,
     /// The terms in one stage.
     pub terms: usize,
@@ -123,7 +123,7 @@ impl Tile {
             };
             let pieces: usize = tile.factors(problem).iter().map(|stage| stage.pieces(tile.threads())).sum();
             let fits = tile.shared_bytes() <= room && tile.threads() >= 32.min(most_threads);
-            (fits && pieces <= MOST_PIECES).then_some(tile)
+            (fits && pieces * element <= MOST_PIECES * 4).then_some(tile)
         })
     }
 

@@ -1,0 +1,23 @@
+// One tile transposed, times another. Between tiles the sums stay in registers if they are resident, and otherwise
+// in the block's partial totals.
+#if $RESIDENT
+UNROLL
+#else
+_Pragma("unroll 1")
+#endif
+for (uint round = 0; round < $ROUNDS; round++) {
+    const uint worker = round * THREADS + THREAD;
+    if (worker >= $WORKERS) break;
+#if $RESIDENT
+    _Pragma("unroll 4") for (uint term = 0; term < TILE_ROWS; term += $CORE_TERMS) {
+        $CORE_multiply($CORE_sums[round], $A, $B, worker, term);
+    }
+#else
+    float sums[$OWN_ROWS][$OWN_COLS] = {{0.0f}};
+    if (turn > 0) $CORE_move(sums, $PARTIAL, worker, false);
+    _Pragma("unroll 4") for (uint term = 0; term < TILE_ROWS; term += $CORE_TERMS) {
+        $CORE_multiply(sums, $A, $B, worker, term);
+    }
+    $CORE_move(sums, $PARTIAL, worker, true);
+#endif
+}

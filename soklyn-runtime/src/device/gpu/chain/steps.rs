@@ -1,0 +1,250 @@
+//! The code of a chain's steps, and the barriers between them.
+
+use super::code::slot_name;
+use super::form::{Form, Step};
+use super::layout::{Layout, Work};
+use super::totals::Totals;
+use crate::device::gpu::evaluation::conditional;
+use crate::device::gpu::product::{alignment, uint};
+use crate::device::gpu::{Columns, Evaluation, Source, epilogue, identity, join, splice};
+use crate::program::{Body, Instruction, TensorId};
+use crate::scalar::Reduction;
+use soklyn_kernels::chain as templates;
+
+const WARP: usize = 32;
+/// The most columns of a row that one thread keeps in registers while the row is reduced.
+const MOST_OWN_COLS: usize = 16;
+
+/// The text that the steps add to each part of the kernel.
+pub struct Steps<'a> {
+    form: &'a Form,
+    layout: &'a Layout,
+    totals: &'a Totals<'a>,
+    pub functions: String,
+    pub declarations: String,
+    pub each_tile: String,
+    pub after_tiles: String,
+    /// The rounds of the column sums so far.
+    column_slots: usize,
+    /// Statements that hand column sums to shared memory, and those that add them up after a barrier.
+    column_endings: [String; 2],
+}
+
+impl<'a> Steps<'a> {
+    /// `None` if a row that is reduced is too long.
+    pub fn write(form: &'a Form, layout: &'a Layout, totals: &'a Totals, source: &mut Source) -> Option<Self> {
+        let mut steps = Self {
+            form,
+            layout,
+            totals,
+            functions: String::new(),
+            declarations: String::new(),
+            each_tile: "if (turn > 0) block_barrier();\n".into(),
+            after_tiles: String::new(),
+            column_slots: 0,
+            column_endings: Default::default(),
+        };
+        let overlap = |some: &[TensorId], others: &[TensorId]| {
+            some.iter().any(|one| others.iter().any(|other| layout.slots[one].overlaps(&layout.slots[other])))
+        };
+        // What has been read and written since the last barrier. The first tile loads while the weights arrive.
+        let (mut read, mut written): (Vec<_>, Vec<_>) = (Vec::new(), form.weights.keys().copied().collect());
+        let (mut cleared, mut weights_awaited) = (Vec::new(), !source.target.has_tensor_cores());
+        for (index, step) in form.steps.iter().enumerate() {
+            let [reads, writes] = [step.reads(), step.writes()]
+                .map(|ids| ids.into_iter().filter(|id| layout.slots.contains_key(id)).collect::<Vec<_>>());
+            if overlap(&reads, &written) || overlap(&writes, &written) || overlap(&writes, &read) {
+                if !std::mem::replace(&mut weights_awaited, true) {
+                    steps.each_tile += "await_copies<0>();\n";
+                }
+                steps.each_tile += "block_barrier();\n";
+                (read, written) = Default::default();
+            }
+            for &tile in &writes {
+                if form.tiles[&tile].granule.is_some() && !cleared.contains(&tile) {
+                    steps.clear(tile);
+                    cleared.push(tile);
+                }
+            }
+            read.extend(reads);
+            written.extend(writes);
+            steps.add(index, step, source)?;
+        }
+        if let [hand_over, add_up] = &steps.column_endings
+            && !hand_over.is_empty()
+        {
+            steps.after_tiles += &format!("block_barrier();\n{hand_over}block_barrier();\n{add_up}");
+        }
+        Some(steps)
+    }
+
+    fn add(&mut self, index: usize, step: &Step, source: &mut Source) -> Option<()> {
+        let code = match (step, self.layout.work[index]) {
+            (Step::Rows { cols, body }, _) => self.rows(*cols, body, source)?,
+            (Step::Columns { tile, .. }, _) => self.columns(index, *tile, source),
+            (Step::Layer { a, weight, cols, epilogue, .. }, work) => {
+                let code = Self::layer(work?, *cols, epilogue, source);
+                self.product(index, work?, [*a, *weight], &code)
+            }
+            (Step::Gradient { a, b, .. }, work) => self.gradient(index, work?, [*a, *b], source),
+        };
+        self.each_tile += &code;
+        Some(())
+    }
+
+    fn clear(&mut self, tile: TensorId) {
+        let (slot, cols) = (&self.layout.slots[&tile], self.form.tiles[&tile].cols);
+        self.each_tile += &splice(
+            templates::CLEAR,
+            &[
+                ("TILE", &slot_name(self.layout, tile)),
+                ("COLS", &uint(cols)),
+                ("PADDING", &uint(slot.width - cols)),
+                ("PITCH", &uint(slot.pitch)),
+            ],
+        );
+    }
+
+    fn rows(&self, cols: usize, body: &Body, source: &mut Source) -> Option<String> {
+        let Layout { threads, tile_rows, .. } = *self.layout;
+        let lanes = alignment(4, [cols]);
+        let row_runs = cols / lanes;
+        let mut across = row_runs;
+        if body.instructions.iter().any(|instruction| matches!(instruction, Instruction::ReduceRow(..))) {
+            let fewest = cols.div_ceil(MOST_OWN_COLS / 2).next_power_of_two();
+            across = (threads / tile_rows).max(fewest).min(row_runs.next_power_of_two()).min(WARP).min(threads);
+        }
+        let runs = row_runs.div_ceil(across);
+        if runs * lanes > MOST_OWN_COLS {
+            return None;
+        }
+        let columns = (0..runs).map(|run| {
+            let first = format!("col + {}", run * across * lanes);
+            Columns { exist: ((run + 1) * across > row_runs).then(|| format!("{first} < {cols}")), first, lanes }
+        });
+        let mut row = Evaluation::new(source, body, "row", Some("row_exists"), columns.collect());
+        for (register, instruction) in body.instructions.iter().enumerate() {
+            let Instruction::ReduceRow(op, value) = *instruction else { continue };
+            let partial = format!("partial{register}");
+            row.compute(source, value);
+            row.line(format!("float {partial} = {};", identity(op)));
+            for (run, lane) in (0..runs).flat_map(|run| (0..lanes).map(move |lane| (run, lane))) {
+                let statement = format!("{partial} = {}({partial}, {});", join(op), row.name(value, run, lane));
+                row.line(conditional(&[row.exists(run)], &statement).trim_end());
+            }
+            row.line(format!("team_join(&{partial}, 1, {}, {across}, 1, memory);", u8::from(op == Reduction::Sum)));
+            row.define(register, &partial);
+        }
+        row.apply_effects(source);
+        let rounds = (tile_rows * across).div_ceil(threads);
+        Some(splice(
+            templates::ROWS,
+            &[("ACROSS", &uint(across)), ("LANES", &lanes), ("ROUNDS", &rounds), ("ROW", &row.take())],
+        ))
+    }
+
+    fn layer(work: Work, cols: usize, body: &Body, source: &mut Source) -> String {
+        let lanes = alignment(work.multiplier.col_run(), [cols]);
+        let sums: Vec<_> = (0..lanes).map(|lane| format!("sums[i][j + {lane}]")).collect();
+        splice(
+            templates::LAYER,
+            &[
+                ("LANES", &lanes),
+                ("COLS", &uint(cols)),
+                ("FULL_WIDTH", &(cols == work.multiplier.tile[1])),
+                ("TERMS", &uint(work.terms)),
+                ("EPILOGUE", &epilogue(source, body, "first_row + down", "col", &sums)),
+            ],
+        )
+    }
+
+    fn gradient(&mut self, index: usize, work: Work, factors: [TensorId; 2], source: &mut Source) -> String {
+        let (partial, total) = (self.totals.partial(index, source), self.totals.of(index));
+        let code = splice(
+            templates::GRADIENT,
+            &[("RESIDENT", &u8::from(work.resident)), ("ROUNDS", &work.rounds), ("PARTIAL", &partial)],
+        );
+        let code = self.product(index, work, factors, &code);
+        let ([own_rows, own_cols], workers) = (work.multiplier.own(), work.multiplier.workers());
+        self.functions += &splice(
+            templates::MOVE,
+            &[
+                ("CORE_", &format!("step{index}_")),
+                ("OWN_ROWS", &own_rows),
+                ("OWN_COLS", &own_cols),
+                ("COL_RUN", &work.multiplier.col_run()),
+                ("ROWS", &uint(total.rows)),
+                ("PITCH", &uint(total.pitch())),
+            ],
+        );
+        if work.resident {
+            let sums = format!("step{index}_sums");
+            self.declarations +=
+                &format!("float {sums}[{}][{own_rows}][{own_cols}] = {{{{{{0.0f}}}}}};\n", work.rounds);
+            for round in 0..work.rounds {
+                let worker = format!("THREAD + {}", round * self.layout.threads);
+                self.after_tiles += &format!(
+                    "if ({worker} < {workers}) step{index}_move({sums}[{round}], {partial}, {worker}, true);\n"
+                );
+            }
+        }
+        code
+    }
+
+    /// Adds the functions that multiply for a step, and fills in what its code needs to call them.
+    fn product(&mut self, index: usize, work: Work, factors: [TensorId; 2], code: &str) -> String {
+        let multiplier = work.multiplier;
+        let [a_place, b_place] = [0, 1].map(|side| {
+            let pitch = uint(self.layout.slots[&factors[side]].pitch);
+            if multiplier.along_terms[side] {
+                format!("line * {pitch} + term")
+            } else {
+                format!("term * {pitch} + line")
+            }
+        });
+        self.functions += &multiplier.source(&format!("step{index}"), [&a_place, &b_place]);
+        splice(
+            code,
+            &[
+                ("CORE_", &format!("step{index}_")),
+                ("CORE_TERMS", &uint(multiplier.terms())),
+                ("WORKERS", &uint(multiplier.workers())),
+                ("OWN_ROWS", &multiplier.own()[0]),
+                ("OWN_COLS", &multiplier.own()[1]),
+                ("A", &slot_name(self.layout, factors[0])),
+                ("B", &slot_name(self.layout, factors[1])),
+            ],
+        )
+    }
+
+    fn columns(&mut self, index: usize, tile: TensorId, source: &mut Source) -> String {
+        let total = self.totals.of(index);
+        let (teams, sums) = (self.layout.column_teams(total.cols), format!("step{index}_sums"));
+        let partial = self.totals.partial(index, source);
+        let [each_tile, add_up] = [templates::COLUMNS, templates::COLUMNS_TOTAL].map(|template| {
+            splice(
+                template,
+                &[
+                    ("ACROSS", &uint(teams.across)),
+                    ("DOWN", &uint(teams.down)),
+                    ("ROUNDS", &teams.rounds),
+                    ("COLS", &uint(total.cols)),
+                    ("PITCH", &uint(total.pitch())),
+                    ("SUMS", &sums),
+                    ("STORED", &self.form.dtype(tile).name()),
+                    ("TILE", &slot_name(self.layout, tile)),
+                    ("TILE_PITCH", &uint(self.layout.slots[&tile].pitch)),
+                    ("SLOT", &self.column_slots),
+                    ("PARTIAL", &partial),
+                ],
+            )
+        });
+        self.declarations += &format!("float {sums}[{}] = {{0.0f}};\n", teams.rounds);
+        for round in 0..teams.rounds {
+            self.column_endings[0] += &format!("memory[{} * THREADS + THREAD] = {sums}[{round}];\n", self.column_slots);
+            self.column_slots += 1;
+        }
+        self.column_endings[1] += &add_up;
+        each_tile
+    }
+}
