@@ -1,0 +1,133 @@
+//! The things that a stream or a graph can hold, and how each runs.
+
+use super::clock::{Footprint, History};
+use super::graph::Node;
+use crate::counters::Counters;
+use crate::error::{Result, error};
+use crate::machine::{self, Launch};
+use crate::memory::{AddressSpace, Touch, TouchKind};
+use crate::random::Random;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+#[derive(Clone)]
+pub enum Work {
+    Kernel(Arc<Launch>),
+    /// Between any two places that the device can address.
+    Copy {
+        to: u64,
+        from: u64,
+        bytes: u64,
+    },
+    /// From pageable host memory, which was read when the copy was queued.
+    Upload {
+        to: u64,
+        data: Arc<[u8]>,
+    },
+    /// `bytes` of a repeated four-byte pattern.
+    Fill {
+        to: u64,
+        bytes: u64,
+        pattern: [u8; 4],
+    },
+    Graph(Arc<Vec<Node>>),
+    /// Notes the time, for an event.
+    Mark(Arc<OnceLock<Instant>>),
+}
+
+impl Work {
+    /// The memory that a copy or fill will touch. A kernel's is known only once it has run.
+    pub fn footprint(&self) -> Option<Footprint> {
+        let touch = |start: u64, bytes: u64, kind| Touch { range: start..start.saturating_add(bytes), kind };
+        let (name, touches) = match *self {
+            Self::Copy { to, from, bytes } => {
+                ("a copy", vec![touch(to, bytes, TouchKind::Write), touch(from, bytes, TouchKind::Read)])
+            }
+            Self::Upload { to, ref data } => {
+                ("a pageable upload", vec![touch(to, data.len() as u64, TouchKind::Write)])
+            }
+            Self::Fill { to, bytes, .. } => ("a fill", vec![touch(to, bytes, TouchKind::Write)]),
+            _ => return None,
+        };
+        Some(Footprint { name: name.to_owned(), touches })
+    }
+}
+
+/// Runs work outside the driver's lock.
+pub struct Runner {
+    pub memory: AddressSpace,
+    pub random: Random,
+    pub branch_limit: u64,
+    pub counters: Counters,
+}
+
+impl Runner {
+    /// Returns the footprints that [`Work::footprint`] could not foretell.
+    pub fn run(&mut self, work: &Work) -> Result<Vec<Footprint>> {
+        match *work {
+            Work::Kernel(ref launch) => {
+                let outcome = machine::run(launch, &self.memory, &mut self.random, self.branch_limit)?;
+                self.counters.kernels.entry(launch.kernel.name.clone()).or_default().add(&outcome.counters);
+                return Ok(vec![Footprint {
+                    name: format!("kernel `{}`", launch.kernel.name),
+                    touches: outcome.touches,
+                }]);
+            }
+            Work::Graph(ref nodes) => return self.run_graph(nodes),
+            Work::Mark(ref time) => _ = time.set(Instant::now()),
+            Work::Copy { to, from, bytes } => {
+                let (to, from) = (host(&self.memory, to, bytes)?, host(&self.memory, from, bytes)?);
+                // SAFETY: `host` found both ranges within allocations, which `self.memory` keeps alive.
+                unsafe { to.copy_from(from, bytes as usize) };
+            }
+            Work::Upload { to, ref data } => {
+                let to = host(&self.memory, to, data.len() as u64)?;
+                // SAFETY: `host` found the range within an allocation, which `self.memory` keeps alive.
+                unsafe { to.copy_from(data.as_ptr(), data.len()) };
+            }
+            Work::Fill { to, bytes, pattern } => {
+                // SAFETY: `host` found the range within an allocation, which `self.memory` keeps alive.
+                let target = unsafe { std::slice::from_raw_parts_mut(host(&self.memory, to, bytes)?, bytes as usize) };
+                let (words, rest) = target.as_chunks_mut();
+                words.fill(pattern);
+                rest.copy_from_slice(&pattern[..rest.len()]);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// Runs the nodes in a random order that respects their dependencies.
+    fn run_graph(&mut self, nodes: &[Node]) -> Result<Vec<Footprint>> {
+        let mut branches = std::collections::BTreeMap::<_, std::collections::VecDeque<&Node>>::new();
+        for node in nodes {
+            branches.entry(node.moment.stream).or_default().push_back(node);
+        }
+        let (mut history, mut all) = (History::default(), Vec::new());
+        loop {
+            let heads = || branches.values().filter_map(|branch| branch.front().copied());
+            let is_ready = |node: &&Node| {
+                heads().all(|head| std::ptr::eq(head, *node) || !head.moment.is_within(&node.moment.clock))
+            };
+            let ready: Vec<_> = heads().filter(is_ready).collect();
+            if ready.is_empty() {
+                return Ok(all);
+            }
+            let node = ready[self.random.below(ready.len())];
+            branches.entry(node.moment.stream).or_default().pop_front();
+            let mut footprints = self.run(&node.work)?;
+            footprints.extend(node.work.footprint());
+            if branches.len() > 1 {
+                history.add(&node.moment, footprints.clone())?;
+            }
+            all.extend(footprints);
+        }
+    }
+}
+
+/// Where the host keeps a range of device addresses.
+pub fn host(memory: &AddressSpace, address: u64, bytes: u64) -> Result<*mut u8> {
+    let allocation = memory.find(address, bytes);
+    let missing =
+        || error!(InvalidValue, "out of bounds: {bytes} bytes at {address:#x} are not within a live allocation");
+    allocation.map(|allocation| allocation.host(address)).ok_or_else(missing)
+}

@@ -1,0 +1,213 @@
+//! The instructions that move data: loads, stores, atomics and asynchronous copies.
+
+use super::Machine;
+use super::access::{Data, Place, Request};
+use super::warp::Warp;
+use crate::error::{Result, ensure};
+use crate::kernel::{Access, Address, Instruction, Intent, Space};
+use crate::lanes::{LANES, Mask, Value, lanes_of};
+use std::array::from_fn;
+
+/// A warp's `cp.async` operations. Their bytes arrive only when a wait demands it.
+#[derive(Default)]
+pub struct AsyncCopies {
+    pending: Vec<AsyncCopy>,
+    /// How many groups each lane has committed.
+    committed: [u32; LANES],
+}
+
+struct AsyncCopy {
+    lane: usize,
+    group: u32,
+    /// Where it goes in shared memory.
+    position: usize,
+    bytes: usize,
+    data: [u32; 4],
+}
+
+impl AsyncCopies {
+    pub fn clear(&mut self) {
+        self.pending.clear();
+        self.committed = [0; LANES];
+    }
+
+    pub fn commit(&mut self, lanes: Mask) {
+        lanes_of(lanes).for_each(|lane| self.committed[lane] += 1);
+    }
+}
+
+impl Machine<'_> {
+    pub(super) fn load(&mut self, warp: &mut Warp, instruction: &Instruction, access: Access, lanes: Mask) -> Result {
+        let (size, slots) = (usize::from(access.element_bytes), &instruction.slots[..access.elements.into()]);
+        let mut data: Data = [[0; 4]; LANES];
+        let address = instruction.slots[slots.len()];
+        self.in_each_space(warp, instruction, address, access, lanes, |machine, warp, request| {
+            machine.read(warp, request, &mut data)
+        })?;
+        for (index, &slot) in slots.iter().enumerate() {
+            let word = index * size / 4 % 4;
+            let mut low: [u32; LANES] = from_fn(|lane| data[lane][word]);
+            if size < 4 {
+                let (unused, above) = (32 - 8 * size, 32 - 8 * (index * size % 4 + size));
+                low = low.map(|word| {
+                    if access.signed { ((word << above) as i32 >> unused) as u32 } else { word << above >> unused }
+                });
+            }
+            warp.assign(slot, low, lanes);
+            if size == 8 {
+                warp.assign(slot + 1, from_fn(|lane| data[lane][(word + 1) % 4]), lanes);
+            } else if access.wide_registers {
+                warp.assign(slot + 1, low.map(|low| if access.signed { (low as i32 >> 31) as u32 } else { 0 }), lanes);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn store(&mut self, warp: &mut Warp, instruction: &Instruction, access: Access, lanes: Mask) -> Result {
+        let (size, slots) = (usize::from(access.element_bytes), &instruction.slots[..access.elements.into()]);
+        let mut data: Data = [[0; 4]; LANES];
+        let kept = u32::MAX >> (32 - 8 * size.min(4));
+        for (index, &slot) in slots.iter().enumerate() {
+            for half in 0..size.div_ceil(4) {
+                let (word, shift) = ((index * size / 4 + half) % 4, 8 * (index * size % 4));
+                data.iter_mut()
+                    .zip(&warp.row(slot + half as u16).0)
+                    .for_each(|(data, value)| data[word] |= (value & kept) << shift);
+            }
+        }
+        let address = instruction.slots[slots.len()];
+        self.in_each_space(warp, instruction, address, access, lanes, |machine, warp, request| {
+            machine.write(warp, request, &data)
+        })
+    }
+
+    pub(super) fn atomic(
+        &mut self,
+        warp: &mut Warp,
+        instruction: &Instruction,
+        access: Access,
+        update: fn(u64, u64, u64) -> u64,
+        lanes: Mask,
+    ) -> Result {
+        let (slots, size) = (&instruction.slots, usize::from(access.element_bytes).min(8));
+        let unused = 64 - 8 * size;
+        let extend = |value: u64| {
+            if access.signed { ((value << unused) as i64 >> unused) as u64 } else { value << unused >> unused }
+        };
+        let operand = |slot: u16| {
+            warp.addresses(slot, Address { space: Space::Generic, wide: access.wide_registers, offset: 0 }).map(extend)
+        };
+        let (a, b, mut old) = (operand(slots[2]), operand(slots[3]), [0; LANES]);
+        self.in_each_space(warp, instruction, slots[1], access, lanes, |machine, warp, request| {
+            machine.check_alignment(warp, request)?;
+            let exchange = |lane: usize, place: Place| {
+                // SAFETY: `visit` gives a place that holds `size` bytes, and nothing else refers to them during this call.
+                let memory = unsafe { std::slice::from_raw_parts_mut(place.host, size) };
+                old[lane] = extend(memory.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)));
+                memory.copy_from_slice(&update(old[lane], a[lane], b[lane]).to_le_bytes()[..size]);
+            };
+            machine.visit(warp, request, |_, _| false, exchange)
+        })?;
+        warp.assign(slots[0], old.map(|value| value.halves().0), lanes);
+        if access.wide_registers {
+            warp.assign(slots[0] + 1, old.map(|value| value.halves().1), lanes);
+        }
+        Ok(())
+    }
+
+    /// Calls `act` on the access, or if its addresses are generic, on the part of it in each state space.
+    #[inline(always)]
+    fn in_each_space(
+        &mut self,
+        warp: &mut Warp,
+        instruction: &Instruction,
+        address_slot: u16,
+        access: Access,
+        mut remaining: Mask,
+        mut act: impl FnMut(&mut Self, &mut Warp, Request) -> Result,
+    ) -> Result {
+        let bytes = usize::from(access.element_bytes * access.elements);
+        while remaining != 0 {
+            let (mut addresses, mut space, mut lanes) =
+                (warp.addresses(address_slot, access.address), access.address.space, remaining);
+            if space == Space::Generic {
+                space = Space::of_generic(addresses[remaining.trailing_zeros() as usize]);
+                lanes = lanes_of(remaining)
+                    .filter(|&lane| Space::of_generic(addresses[lane]) == space)
+                    .map(|lane| 1 << lane)
+                    .sum();
+                addresses = addresses.map(|address| address.wrapping_sub(space.window()));
+            }
+            let request = Request { space, addresses: &addresses, lanes, bytes, intent: access.intent };
+            act(self, warp, request)?;
+            self.count(instruction, request);
+            remaining &= !lanes;
+        }
+        Ok(())
+    }
+
+    pub(super) fn start_copy(
+        &mut self,
+        warp: &mut Warp,
+        instruction: &Instruction,
+        bytes: usize,
+        [shared, global]: [Address; 2],
+        lanes: Mask,
+    ) -> Result {
+        let slots = &instruction.slots;
+        let (to, from, sizes) =
+            (warp.addresses(slots[0], shared), warp.addresses(slots[1], global), warp.row(slots[2]).0);
+        let where_size = |test: &dyn Fn(usize) -> bool| {
+            lanes_of(lanes).filter(|&lane| test(sizes[lane] as usize)).map(|lane| 1 << lane).sum()
+        };
+        let (whole, reading): (Mask, Mask) = (where_size(&|size| size == bytes), where_size(&|size| size != 0));
+
+        // What a lane does not read is filled with zeros, and a lane that reads nothing may give any address.
+        let mut data: Data = [[0; 4]; LANES];
+        let source = Request { space: Space::Global, addresses: &from, lanes: reading, bytes, intent: Intent::Read };
+        self.check_alignment(warp, source)?;
+        self.read(warp, Request { lanes: whole, ..source }, &mut data)?;
+        for lane in lanes_of(reading & !whole) {
+            let size = sizes[lane] as usize;
+            ensure!(
+                size < bytes,
+                LaunchFailed,
+                "{}: cp.async reads {size} bytes of {bytes}",
+                self.thread_name(warp.first_thread + lane)
+            );
+            self.read_unaligned(warp, Request { lanes: 1 << lane, bytes: size, ..source }, &mut data)?;
+        }
+        if reading != 0 {
+            self.count(instruction, source);
+        }
+
+        let destination = Request { space: Space::Shared, addresses: &to, lanes, bytes, intent: Intent::AsyncWrite };
+        let mut positions = [0; LANES];
+        self.check_alignment(warp, destination)?;
+        self.visit(warp, destination, |_, _| false, |lane, place| positions[lane] = place.position)?;
+        self.count(instruction, destination);
+        let AsyncCopies { pending, committed } = &mut warp.copies;
+        pending.extend(lanes_of(lanes).map(|lane| AsyncCopy {
+            lane,
+            group: committed[lane],
+            position: positions[lane],
+            bytes,
+            data: data[lane],
+        }));
+        Ok(())
+    }
+
+    /// Completes the copies of all but each lane's newest `groups` committed groups.
+    pub(super) fn finish_copies(&mut self, warp: &mut Warp, groups: u32, lanes: Mask) {
+        let AsyncCopies { pending, committed } = &mut warp.copies;
+        pending.retain(|copy| {
+            let is_due = lanes >> copy.lane & 1 == 1 && committed[copy.lane] - copy.group > groups;
+            if is_due {
+                let words = self.shared[copy.position..][..copy.bytes].as_chunks_mut::<4>().0;
+                words.iter_mut().zip(copy.data).for_each(|(word, value)| *word = value.to_le_bytes());
+                self.races.complete_copy(copy.position, copy.bytes, warp.first_thread + copy.lane);
+            }
+            !is_due
+        });
+    }
+}
