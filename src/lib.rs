@@ -3,10 +3,13 @@
 
 mod batch;
 mod files;
+pub mod layers;
+mod network;
 mod params;
 
 pub use batch::{Batch, D0, D1, D2, D3, D4, Dims, Element, Sample, Samples};
 pub use files::Weights;
+pub use network::Network;
 pub use params::Params;
 pub use soklyn_runtime::device::Device;
 pub use soklyn_runtime::graph::{Backward, GradientRule, Init, Message, Mode, Param, Sliding, Value};
@@ -17,7 +20,19 @@ pub use soklyn_runtime::{Error, ErrorKind, Result};
 ///
 /// It leaves out [`Error`] and [`Result`], which would hide others of those names.
 pub mod prelude {
+    pub use crate::layers::*;
     pub use crate::{Backward, Init, Message, Mode, Param, Sliding, Value};
     pub use crate::{Batch, D0, D1, D2, D3, D4, Sample};
     pub use crate::{Device, Params, Precision, Weights};
+    pub use crate::{Network, network};
+}
+
+/// What only the code that `network!` writes may use. It can change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::batch::SampleType;
+    pub use crate::network::check::{Sites, blame, input, nested_input, output, residual};
+    pub use crate::network::{Core, Definition};
+    pub use soklyn_macros::network;
+    pub use soklyn_runtime::graph::CheckSpace;
 }

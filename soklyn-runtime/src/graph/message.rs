@@ -40,6 +40,31 @@ impl<const N: usize> Message<N> {
         leading.text("0123456789".split_at(number % 10).1.split_at(1).0)
     }
 
+    /// Appends a float, to about six digits.
+    pub const fn decimal(mut self, number: f32) -> Self {
+        self = self.text(if number < 0.0 { "-" } else { "" });
+        if !number.is_finite() {
+            return self.text(if number.is_nan() { "NaN" } else { "inf" });
+        }
+        let (mut size, mut exponent) = (number.abs() as f64, 0);
+        if size >= 1e6 || (size > 0.0 && size < 1e-3) {
+            while size >= 9.999_995 {
+                (size, exponent) = (size / 10.0, exponent + 1);
+            }
+            while size < 0.999_999_5 {
+                (size, exponent) = (size * 10.0, exponent - 1);
+            }
+        }
+        let mut unit = if size < 1.0 { 1_000_000 } else { 100_000 };
+        let mut rest = (size * unit as f64 + 0.5) as u64;
+        self = self.number((rest / unit) as usize).text(if rest.is_multiple_of(unit) { "" } else { "." });
+        while !rest.is_multiple_of(unit) {
+            (rest, unit) = (rest % unit, unit / 10);
+            self = self.number((rest / unit) as usize);
+        }
+        if exponent == 0 { self } else { self.text("e").signed(exponent) }
+    }
+
     /// Appends a shape, as `[3, 28, 28]`.
     pub const fn shape(mut self, dims: &[usize]) -> Self {
         self = self.text("[");

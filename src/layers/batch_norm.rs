@@ -1,0 +1,79 @@
+use super::{affine, channels, require};
+use crate::{Init, Message, Param, Value};
+
+/// `y = (x - mean) / √(variance + eps) · weight + bias`, for each channel of `[C, ..]`.
+///
+/// In training, the mean and variance are those of the whole batch, and the running statistics move towards them.
+/// In prediction, or when `weight` and `bias` are frozen, it uses the running statistics and leaves them alone.
+/// Training on one value a channel is an error.
+///
+/// Its parameters are `weight`, `bias`, `running_mean` and `running_var`, all `[C]`, and `num_batches_tracked`.
+///
+/// ```
+/// # use soklyn::prelude::*;
+/// network! { struct Net: [2] -> [2] { bn: BatchNorm } }
+///
+/// let net = Net::new(&Device::cpu(), 0)?;
+/// net.params().set("bn.running_mean", &[1.0, 2.0])?;
+/// net.params().set("bn.running_var", &[4.0, 4.0])?;
+/// let x = Batch::<1, _>::from_slice(net.device(), &[3.0, 3.0])?;
+/// assert_eq!(format!("{:.3?}", net.forward(&x)?.to_vec()?), "[1.000, 0.500]");
+/// # Ok::<(), soklyn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct BatchNorm {
+    eps: f32,
+    momentum: f32,
+}
+
+/// A [`BatchNorm`](struct@BatchNorm) with PyTorch's defaults.
+pub const BatchNorm: BatchNorm = BatchNorm { eps: 1e-5, momentum: 0.1 };
+
+impl BatchNorm {
+    /// What is added to the variance. The default is 1e-5.
+    pub const fn eps(self, eps: f32) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// The share of each batch in the running statistics, from 0 to 1. The default is 0.1.
+    pub const fn momentum(self, momentum: f32) -> Self {
+        Self { momentum, ..self }
+    }
+
+    /// Applies the layer.
+    pub const fn trace(self, x: Value<'_>) -> Value<'_> {
+        if !(require::an_axis(x, "BatchNorm") && require::eps(x, self.eps)) {
+            return x;
+        }
+        if !(self.momentum >= 0.0 && self.momentum <= 1.0) {
+            return x.fail(Message::new("the momentum is ").decimal(self.momentum).text("; it must be from 0 to 1"));
+        }
+        let count = x.dim(0);
+        let (weight, weight_is_frozen) = (affine::scale(x, count), x.is_frozen());
+        let (bias, bias_is_frozen) = (affine::shift(x, count), x.is_frozen());
+        let running_mean = x.declare(Param::new("running_mean", &[count], Init::Constant(0.0)).statistic());
+        let running_var = x.declare(Param::new("running_var", &[count], Init::Constant(1.0)).statistic());
+        let batches = x.declare(Param::counter("num_batches_tracked"));
+
+        let x = channels::to_last(x);
+        if !x.is_training() || (weight_is_frozen && bias_is_frozen) {
+            // Both factors depend on parameters alone, so a predictor computes them once.
+            let scale = weight.div(running_var.shift(self.eps).sqrt());
+            return channels::to_first(x.mul(scale).add(bias.sub(running_mean.mul(scale))));
+        }
+
+        let all = if x.elements() == count { x.require_several_rows() } else { x }.show_batch();
+        let axes = channels::other_axes(all);
+        // These repeat the operations inside `standardize`, so the compiler computes them once.
+        let (mean, values) = (all.mean(axes), all.count(axes));
+        let variance = all.sub(mean).square().mean(axes);
+        self.track(running_mean, mean);
+        self.track(running_var, variance.mul(values.div(values.shift(-1.0))));
+        batches.update(batches.add(x.integer(1)));
+        channels::to_first(all.standardize(axes, self.eps).hide_batch().mul(weight).add(bias))
+    }
+
+    const fn track<'g>(self, running: Value<'g>, seen: Value<'g>) {
+        running.update(running.scale(1.0 - self.momentum).add(seen.reshape(running.shape()).scale(self.momentum)));
+    }
+}

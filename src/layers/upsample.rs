@@ -1,0 +1,56 @@
+use super::{channels, require};
+use crate::Value;
+
+/// Enlarges an image by repeating each pixel: `[C, H, W]` to `[C, factor·H, factor·W]`.
+///
+/// ```
+/// # use soklyn::prelude::*;
+/// network! { struct Net: [1, 1, 2] -> [1, 2, 4] { Upsample(2) } }
+///
+/// let net = Net::new(&Device::cpu(), 0)?;
+/// let x = Batch::<1, _>::from_slice(net.device(), &[1.0, 2.0])?;
+/// assert_eq!(net.forward(&x)?.to_vec()?, [1.0, 1.0, 2.0, 2.0, 1.0, 1.0, 2.0, 2.0]);
+/// # Ok::<(), soklyn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Upsample {
+    factor: usize,
+    bilinear: bool,
+}
+
+/// An [`Upsample`](struct@Upsample) by a whole factor.
+pub const fn Upsample(factor: usize) -> Upsample {
+    Upsample { factor, bilinear: false }
+}
+
+impl Upsample {
+    /// Interpolates between the centres of pixels, as PyTorch's `bilinear` mode does without `align_corners`.
+    pub const fn bilinear(self) -> Self {
+        Self { bilinear: true, ..self }
+    }
+
+    /// Applies the layer.
+    pub const fn trace(self, x: Value<'_>) -> Value<'_> {
+        let factor = self.factor;
+        if !(require::image(x, "Upsample") && require::positive(x, "factor", factor)) {
+            return x;
+        }
+        let (count, height, width, x) = (x.dim(0), x.dim(1), x.dim(2), channels::to_last(x));
+        if self.bilinear {
+            return channels::to_first(self.interpolated(self.interpolated(x, 0), 1));
+        }
+        let repeated = x.reshape(&[height, 1, width, 1, count]).expand(&[height, factor, width, factor, count]);
+        channels::to_first(repeated.reshape(&[height.saturating_mul(factor), width.saturating_mul(factor), count]))
+    }
+
+    /// Stretches one of the first two axes of `[H, W, C]`.
+    const fn interpolated(self, x: Value<'_>, axis: isize) -> Value<'_> {
+        let (size, last) = (x.dim(axis).saturating_mul(self.factor), (x.dim(axis) - 1) as f32);
+        let source =
+            channels::counting(x, size).shift(0.5).scale(1.0 / self.factor as f32).shift(-0.5).clamp(0.0, last);
+        let (below, above) = (source.floor(), source.floor().shift(1.0).clamp(0.0, last));
+        let share = source.sub(below).reshape(&if axis == 0 { [size, 1, 1] } else { [1, size, 1] });
+        let (low, high) = (x.index_select(axis, below.to_u32()), x.index_select(axis, above.to_u32()));
+        low.add(high.sub(low).mul(share))
+    }
+}

@@ -1,0 +1,74 @@
+//! A network's layers without its type, so that the code that traces one is compiled once.
+
+use super::check;
+use crate::batch::SampleType;
+use soklyn_runtime::Result;
+use soklyn_runtime::graph::{Graph, Recording, Value, record};
+use std::fmt;
+use std::sync::Arc;
+
+type Trace = dyn for<'g> Fn(&[Value<'g>]) -> Vec<Value<'g>> + Send + Sync;
+
+/// What `network!` declared, with the values of its arguments.
+#[derive(Clone)]
+pub struct Definition {
+    pub(crate) name: &'static str,
+    pub(crate) inputs: &'static [SampleType],
+    pub(crate) outputs: &'static [SampleType],
+    layers: Arc<Trace>,
+}
+
+impl Definition {
+    /// `layers` receives a value for each of `inputs`, and returns one for each of `outputs`.
+    pub fn new(
+        name: &'static str,
+        inputs: &'static [SampleType],
+        outputs: &'static [SampleType],
+        layers: impl for<'g> Fn(&[Value<'g>]) -> Vec<Value<'g>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { name, inputs, outputs, layers: Arc::new(layers) }
+    }
+
+    /// The inputs for up to `capacity` samples, their number in `word`, and the new slot of each.
+    pub(crate) fn batches<'g>(
+        &self,
+        graph: &'g Graph<'_>,
+        word: usize,
+        capacity: usize,
+    ) -> (Vec<usize>, Vec<Value<'g>>) {
+        let batch = |input: &SampleType| {
+            let slot = graph.new_slot();
+            (slot, graph.batch(slot, word, capacity, input.dims, input.dtype))
+        };
+        self.inputs.iter().map(batch).unzip()
+    }
+
+    /// Traces the layers from one value for each input, with its batch axis hidden.
+    ///
+    /// Inputs of other shapes than the declared ones lift the declared shapes of the outputs and of nested networks.
+    /// The caller must then see that the parameters' shapes are unchanged.
+    pub(crate) fn trace<'g>(&self, inputs: &[Value<'g>]) -> Vec<Value<'g>> {
+        if inputs.iter().zip(self.inputs).any(|(value, declared)| value.shape() != declared.dims) {
+            inputs[0].graph().lift_declared_shapes();
+        }
+        let outputs = (self.layers)(inputs);
+        outputs.iter().zip(self.outputs).map(|(&value, declared)| check::output(value, declared)).collect()
+    }
+
+    /// The graph of one prediction, which lists the parameters and the layers.
+    pub(crate) fn record(&self) -> Result<Recording> {
+        let trace = |graph: &Graph<'_>| drop(self.trace(&self.batches(graph, graph.new_word(), 1).1));
+        Ok(record(&[], trace)?.0)
+    }
+}
+
+/// Its header: `Critic: ([17], [6]) -> [1]`.
+impl fmt::Display for Definition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |samples: &[SampleType]| match samples {
+            [only] => only.to_string(),
+            _ => format!("({})", samples.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
+        };
+        write!(f, "{}: {} -> {}", self.name, list(self.inputs), list(self.outputs))
+    }
+}

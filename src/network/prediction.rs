@@ -1,0 +1,78 @@
+//! A network compiled for prediction at one batch size.
+
+use super::Core;
+use crate::batch::{RawBatch, common_rows};
+use soklyn_runtime::compile::{Options, compile};
+use soklyn_runtime::device::{Buffer, Runner};
+use soklyn_runtime::graph::{Graph, INDEX_FLAG, Op, record};
+use soklyn_runtime::program::Program;
+use soklyn_runtime::{Error, ErrorKind, Result};
+
+/// The program behind `forward` and a `Predictor`. It shares the network's parameters.
+pub(crate) struct Prediction {
+    runner: Runner,
+    places: Places,
+    /// Receives 1 after an index out of range; `None` if the network checks no index.
+    index_flag: Option<Buffer>,
+}
+
+/// Where a run's batches go in the program.
+struct Places {
+    rows_word: usize,
+    inputs: Vec<usize>,
+    outputs: Vec<usize>,
+    index_flag: Option<usize>,
+}
+
+impl Prediction {
+    /// Compiles a network for batches of up to `capacity` samples.
+    pub(crate) fn new(core: &Core, capacity: usize) -> Result<Self> {
+        let (definition, device) = (core.definition(), core.device());
+        let (recording, places) = record(&[], |graph| {
+            let rows_word = graph.new_word();
+            let (inputs, values) = definition.batches(graph, rows_word, capacity);
+            let outputs = definition.trace(&values).into_iter().map(|value| graph.output(value)).collect();
+            let index_flag = checks_an_index(graph).then(|| graph.output(graph.flag(INDEX_FLAG)));
+            Places { rows_word, inputs, outputs, index_flag }
+        })?;
+        let constant_slots = recording.parameters.iter().map(|parameter| parameter.slot).collect();
+        let options = Options { constant_slots, ..Options::default() };
+        let mut runner = Runner::new(device, compile(&recording.nodes, recording.words, device, &options)?)?;
+        core.params().bind(&mut runner, &recording.parameters)?;
+        let mut index_flag = None;
+        if let Some(slot) = places.index_flag {
+            runner.bind(slot, index_flag.insert(Buffer::new(device, size_of::<f32>())?))?;
+        }
+        Ok(Self { runner, places, index_flag })
+    }
+
+    pub(crate) fn program(&self) -> &Program {
+        self.runner.program()
+    }
+
+    /// Fills `outputs` without allocating. It waits for the device only if the network checks an index.
+    pub(crate) fn run(&mut self, inputs: &[&RawBatch], outputs: &mut [&mut RawBatch]) -> Result<()> {
+        let rows = common_rows(inputs)?;
+        for (&slot, input) in self.places.inputs.iter().zip(inputs) {
+            self.runner.bind(slot, &input.buffer)?;
+        }
+        for (&slot, output) in self.places.outputs.iter().zip(&*outputs) {
+            self.runner.bind(slot, &output.buffer)?;
+        }
+        self.runner.set_word(self.places.rows_word, rows as u32);
+        self.runner.run()?;
+        outputs.iter_mut().for_each(|output| output.rows = rows);
+
+        let mut raised = [0; size_of::<f32>()];
+        self.index_flag.as_ref().map_or(Ok(()), |flag| flag.read(0, &mut raised))?;
+        if f32::from_le_bytes(raised) != 0.0 {
+            let message = "a token or index in the input is out of range; each must be below the size of its table";
+            return Err(Error::new(ErrorKind::BadStep, message));
+        }
+        Ok(())
+    }
+}
+
+fn checks_an_index(graph: &Graph<'_>) -> bool {
+    (0..).map_while(|id| graph.node(id)).any(|node| node.op == Op::Raise(INDEX_FLAG))
+}
