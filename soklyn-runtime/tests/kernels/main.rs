@@ -5,6 +5,7 @@
 mod case;
 mod chains;
 mod convolutions;
+mod cpu_device;
 mod expression;
 mod loops;
 mod pools;

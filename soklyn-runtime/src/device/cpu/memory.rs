@@ -30,7 +30,12 @@ impl HostMemory {
         let layout = Layout::from_size_align(bytes.saturating_add(ALIGNMENT), 4).map_err(|_| refusal())?;
         // SAFETY: the size is not zero.
         let allocation = unsafe { alloc_zeroed(layout) };
-        if allocation.is_null() { Err(refusal()) } else { Ok(Self { allocation, layout }) }
+        if allocation.is_null() {
+            return Err(refusal());
+        }
+        #[cfg(target_os = "linux")]
+        ask_for_huge_pages(allocation, bytes);
+        Ok(Self { allocation, layout })
     }
 
     /// The first byte.
@@ -68,6 +73,17 @@ impl Memory for HostMemory {
         // SAFETY: the caller vouches that the source is another allocation, and that both are long enough.
         unsafe { self.start().copy_from_nonoverlapping(Self::start_of(source), bytes) };
         Ok(())
+    }
+}
+
+/// Products stride through large matrices, and with small pages miss the translation cache at every row.
+#[cfg(target_os = "linux")]
+fn ask_for_huge_pages(start: *mut u8, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = start.align_offset(HUGE_PAGE);
+    if let len @ 1.. = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE {
+        // SAFETY: the range lies in the allocation, and the advice changes no contents. If it fails, nothing is lost.
+        unsafe { libc::madvise(start.add(skipped).cast(), len, libc::MADV_HUGEPAGE) };
     }
 }
 

@@ -3,7 +3,7 @@
 mod rewrite;
 
 use super::eval::{Block, Evaluator, Layout, Totals};
-use super::simd::MAX_LANES;
+use super::simd::{FlushToZero, MAX_LANES};
 use super::step::{Context, Loader, Step};
 use crate::program::{Access, Effect, Extent, Instruction, Loop};
 use crate::scalar::Reduction;
@@ -171,6 +171,8 @@ struct Share {
     parts: usize,
     shared_at: usize,
     group: usize,
+    /// Whether it overwrites what it reads, as state is updated.
+    in_place: bool,
     tasks: Range<usize>,
 }
 
@@ -207,7 +209,18 @@ impl Loops {
                 }
             }
             let bands = if parts > 1 { rows / segment.unwrap_or(rows) * parts } else { rows.div_ceil(band) };
-            shares.push(Share { sweep, segment, band, parts, shared_at, group, tasks: tasks..tasks + bands * groups });
+            let in_place =
+                each.body.writes().any(|written| each.body.reads().any(|read| loader.aliases(read, written)));
+            shares.push(Share {
+                sweep,
+                in_place,
+                segment,
+                band,
+                parts,
+                shared_at,
+                group,
+                tasks: tasks..tasks + bands * groups,
+            });
             tasks += bands * groups;
         }
         loader.need_shared(shared);
@@ -276,8 +289,11 @@ impl Step for Loops {
         let cycles = self.0.iter().map(|share| share.sweep.cycles(share.sweep.rows.count(context.words))).sum();
         context.parallel(tasks, cycles, |task, context| {
             let share = &self.0[self.0.partition_point(|share| share.tasks.end <= task)];
-            // SAFETY: each task is done once, and the caller vouches for the context.
-            unsafe { share.run_task(context, task - share.tasks.start) };
+            // SAFETY: each task is done once and only computes elements, and the caller vouches for the context.
+            unsafe {
+                let _mode = share.in_place.then(|| FlushToZero::new());
+                share.run_task(context, task - share.tasks.start);
+            }
         });
         // SAFETY: the tasks are done.
         self.0.iter().filter(|share| share.parts > 1).for_each(|share| unsafe { share.join_parts(context) });

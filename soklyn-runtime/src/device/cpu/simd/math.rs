@@ -104,7 +104,7 @@ pub fn erf<V: Vector>(x: V) -> V {
 #[inline(always)]
 pub fn sine<V: Vector, const COSINE: bool>(x: V) -> V {
     /// π/2 in parts of 11 bits, whose products with a count of quarter turns are exact up to `LIMIT`.
-    const HALF_PI: [f32; 4] = [1.570_312_5, 4.837_513e-4, 7.549_533_6e-8, 2.563_283e-12];
+    const HALF_PI: [f32; 4] = [1.570_312_5, 4.837_513e-4, 7.549_533_6e-8, 2.563_344e-12];
     const LIMIT: f32 = 12_000.0;
     let shifted = x.mul_add(x.constant(FRAC_2_PI), x.constant(ROUNDER));
     let turns = shifted - x.constant(ROUNDER);

@@ -4,8 +4,11 @@ pub mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod subnormals;
 #[cfg(target_arch = "x86_64")]
 mod x86;
+
+pub use subnormals::FlushToZero;
 
 use std::ops::{Add, Div, Mul, Sub};
 

@@ -1,0 +1,110 @@
+//! What only the CPU device promises: the accuracy of its functions, and how it treats threads and memory.
+
+use soklyn_runtime::ErrorKind;
+use soklyn_runtime::device::{Buffer, Device, Runner, cpu};
+use soklyn_runtime::program::*;
+use soklyn_runtime::scalar::{Binary, DType, Precision, Unary};
+
+fn open(simd: &str, threads: usize) -> Device {
+    Device::from_backend(cpu::open_with(simd, threads).unwrap())
+}
+
+/// Runs `y = instruction(x)` a number of times. Register 0 is `x`, and register 1 is one half.
+fn map(device: &Device, instruction: Instruction, x: &[f32], in_place: bool, runs: usize) -> Vec<f32> {
+    let tensor = |slot| Storage { dtype: DType::F32, len: x.len(), place: Place::Bound(slot), constant: false };
+    let output = usize::from(!in_place);
+    let load = Instruction::Load(Access::dense(0, 1, x.len()));
+    let instructions = vec![load, Instruction::Constant(DType::F32, 0.5f32.to_bits()), instruction];
+    let body = Body { instructions, effects: vec![Effect::Store(Access::dense(output, 1, x.len()), 2)] };
+    let kernel = Kernel::Loops(vec![Loop { rows: Extent::fixed(1), cols: x.len(), segment: None, guard: None, body }]);
+    let program = Program { tensors: vec![tensor(0), tensor(1)], kernels: vec![kernel], ..Program::default() };
+    let mut runner = Runner::new(device, program).unwrap();
+    let buffers = [0, 1].map(|_| Buffer::new(device, 4 * x.len()).unwrap());
+    buffers[0].write(0, &x.iter().flat_map(|x| x.to_ne_bytes()).collect::<Vec<u8>>()).unwrap();
+    buffers.iter().enumerate().for_each(|(slot, buffer)| runner.bind(slot, buffer).unwrap());
+    (0..runs).for_each(|_| runner.run().unwrap());
+    let bytes = Buffer::read_all(&[&buffers[output]]).unwrap().concat();
+    bytes.as_chunks().0.iter().map(|&bytes| f32::from_ne_bytes(bytes)).collect()
+}
+
+/// Floats from all of the format, subnormals and NaN too, then more of those that networks meet.
+fn floats() -> Vec<f32> {
+    let spread = (0..=u32::MAX).step_by(65_521).map(f32::from_bits);
+    spread.chain((-30_000..30_000).flat_map(|step| [step as f32 * 3.7e-3, step as f32 * 0.41])).collect()
+}
+
+#[test]
+fn functions_are_within_three_units_in_the_last_place() {
+    let exact = |op: Unary, x: f64| match op {
+        Unary::Exp => x.exp(),
+        Unary::Log => x.ln(),
+        Unary::Log1p => x.ln_1p(),
+        Unary::Sin => x.sin(),
+        Unary::Cos => x.cos(),
+        Unary::Tanh => x.tanh(),
+        // Where `exp` overflows in `f32`, the definition gives 0 and not a subnormal.
+        Unary::Logistic => 1.0 / (1.0 + if (-x as f32).exp().is_infinite() { f64::INFINITY } else { (-x).exp() }),
+        _ => libm::erf(x),
+    };
+    let x = floats();
+    for simd in cpu::simd_names() {
+        use Unary::*;
+        for op in [Exp, Log, Log1p, Sin, Cos, Tanh, Logistic, Erf] {
+            for (&x, y) in x.iter().zip(map(&open(simd, 2), Instruction::Unary(op, 0), &x, false, 1)) {
+                let expected = exact(op, x.into());
+                let nearest = expected as f32;
+                let units = (f64::from(y) - expected).abs() / f64::from(nearest.abs().next_up() - nearest.abs());
+                let agrees = units <= 3.0 || y == nearest || (y.is_nan() && nearest.is_nan());
+                assert!(agrees, "{simd}: {op:?} of {x:e} is {y:e}, {units:.1} units from {expected:e}");
+            }
+        }
+    }
+}
+
+#[test]
+fn rounding_is_exact() {
+    let x = floats();
+    for simd in cpu::simd_names() {
+        for op in [Precision::Tf32, Precision::F16, Precision::Bf16].map(Unary::Round) {
+            for (&x, y) in x.iter().zip(map(&open(simd, 1), Instruction::Unary(op, 0), &x, false, 1)) {
+                let expected = op.apply(x.to_bits());
+                assert!(y.to_bits() == expected || (x.is_nan() && y.is_nan()), "{simd}: {op:?} of {x:e} is {y:e}");
+            }
+        }
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn decaying_state_skips_subnormals_and_other_code_keeps_them() {
+    let (device, halve) = (open(cpu::simd_names()[0], 1), Instruction::Binary(Binary::Mul, 0, 1));
+    assert_eq!(map(&device, halve.clone(), &[f32::MIN_POSITIVE; 40], true, 1), [0.0; 40]);
+    assert!(map(&device, halve, &[f32::MIN_POSITIVE; 40], false, 1).iter().all(|y| y.is_subnormal()));
+}
+
+#[test]
+fn callers_share_one_pool_and_each_task_runs_once() {
+    let device = open(cpu::simd_names()[0], 4);
+    std::thread::scope(|scope| {
+        for caller in 0..3 {
+            let device = &device;
+            scope.spawn(move || {
+                let y = map(device, Instruction::Binary(Binary::Add, 0, 1), &vec![caller as f32; 200_000], true, 200);
+                assert!(y.iter().all(|&y| y == caller as f32 + 100.0));
+            });
+        }
+    });
+}
+
+#[test]
+fn too_much_memory_is_an_error() {
+    let device = Device::cpu();
+    let (_, total) = device.memory().unwrap();
+    for bytes in [total + 1, usize::MAX / 2, usize::MAX] {
+        let error = Buffer::new(&device, bytes).err().expect("there is not that much memory");
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+        assert!(error.to_string().contains("needed") && error.to_string().contains("free"), "{error}");
+    }
+    let error = Runner::new(&device, Program { arena_bytes: 2 * total, ..Program::default() }).err().unwrap();
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+}
