@@ -14,6 +14,7 @@ mod random;
 mod reference;
 mod scalars;
 mod scatters;
+mod spread;
 
 use soklyn_runtime::device::Device;
 
@@ -96,6 +97,10 @@ device_tests! {
         pools::pool_maxima,
         pools::pool_sums,
         scatters::scatter_sums,
+        spread::spread_long_rows,
+        spread::spread_column_totals,
+        spread::spread_many_loops,
+        spread::spread_embedding_gradients,
         chains::chain_prediction,
         chains::chain_training;
     tensor_cores:
