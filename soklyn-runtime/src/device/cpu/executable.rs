@@ -1,15 +1,16 @@
 //! A loaded program: its steps, and one allocation for all that they need.
 
-use super::Cpu;
 use super::chain::Tiled;
 use super::loops::Loops;
 use super::memory::HostMemory;
+use super::pool::Pooling;
 use super::product::Multiplication;
 use super::step::{Context, Loader, Step};
 use super::threads::Threads;
+use super::{Cpu, conv};
+use crate::Result;
 use crate::device::backend::{Bindings, Executable};
 use crate::program::{ALIGNMENT, Kernel, Place, Program, TensorId};
-use crate::{Error, Result};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -36,20 +37,22 @@ pub struct Loaded {
 // SAFETY: its pointers name its own memory, or the caller's only during a run.
 unsafe impl Send for Loaded {}
 
-fn plan(kernel: &Kernel, loader: &mut Loader) -> Result<Box<dyn Step>> {
-    Ok(match kernel {
+fn plan(kernel: &Kernel, loader: &mut Loader) -> Box<dyn Step> {
+    match kernel {
         Kernel::Loops(loops) => Box::new(Loops::new(loops, loader)),
         Kernel::Chain(chain) => Box::new(Tiled::new(chain, loader)),
         Kernel::Product(product) => Box::new(Multiplication::new(product, loader)),
-        _ => return Err(Error::invalid(format!("the CPU cannot run this kernel: {kernel}"))),
-    })
+        Kernel::Convolution(convolution) => conv::plan(convolution, loader),
+        Kernel::Pool(pool) => Box::new(Pooling::new(pool, loader)),
+        Kernel::Scatter(scatter) => Box::new(scatter.clone()),
+    }
 }
 
 impl Loaded {
     pub fn new(cpu: &Cpu, program: &Program) -> Result<Self> {
         let mut loader = Loader::new(cpu.simd, cpu.threads.count(), &program.tensors);
-        let prepare = program.prepare.iter().map(|kernel| plan(kernel, &mut loader)).collect::<Result<_>>()?;
-        let steps = program.kernels.iter().map(|kernel| plan(kernel, &mut loader)).collect::<Result<_>>()?;
+        let prepare = program.prepare.iter().map(|kernel| plan(kernel, &mut loader)).collect();
+        let steps = program.kernels.iter().map(|kernel| plan(kernel, &mut loader)).collect();
 
         let mut end = program.arena_bytes.next_multiple_of(ALIGNMENT);
         let mut reserve = |len: usize| {

@@ -1,11 +1,14 @@
 //! The CPU device: vector kernels chosen at run time, on a pool of threads.
 
 mod chain;
+mod conv;
 mod eval;
 mod executable;
 mod loops;
 mod memory;
+mod pool;
 mod product;
+mod scatter;
 mod simd;
 mod step;
 mod strided;

@@ -1,0 +1,105 @@
+//! The ends of a convolution of floats: channels-last tensors, and an epilogue.
+
+use super::Shape;
+use super::patch::Run;
+use super::sweep::Ends;
+use super::tile::Arithmetic;
+use crate::device::cpu::eval::{Block, Epilogue};
+use crate::device::cpu::simd::Simd;
+use crate::device::cpu::step::{Context, Loader};
+use crate::device::cpu::strided::{Grid, Transfer};
+use crate::program::{Convolution, Operand};
+use std::ops::Range;
+
+/// A channels-last batch of images.
+#[derive(Clone, Copy)]
+pub struct Image {
+    pub operand: Operand,
+    pub channels: usize,
+}
+
+impl Image {
+    pub fn address(&self, context: &Context, pixel: usize, channel: usize) -> *mut f32 {
+        context.address(self.operand.tensor).wrapping_add(self.operand.offset + pixel * self.channels + channel)
+    }
+
+    /// Copies some channels of a run of pixels to places `pitch` apart.
+    ///
+    /// # Safety
+    /// The pixels are live, and `to` has `pitch` elements for each.
+    pub unsafe fn copy(
+        &self,
+        simd: Simd,
+        context: &Context,
+        run: Run,
+        channels: Range<usize>,
+        to: *mut f32,
+        pitch: usize,
+    ) {
+        let (from, width) = (self.address(context, run.pixel, channels.start), channels.len());
+        // SAFETY: the caller vouches for both sides, and lines are padded only where the pitch has room.
+        unsafe {
+            if width == self.channels && width == pitch {
+                return to.copy_from_nonoverlapping(from, run.len * width);
+            }
+            let (to, from) = (Grid { at: to, line: pitch, lane: 1 }, Grid { at: from, line: self.channels, lane: 1 });
+            let padded = pitch >= width.next_multiple_of(simd.lanes());
+            simd.run(&Transfer { to, from, lines: run.len, width, padded });
+        }
+    }
+}
+
+pub struct Floats {
+    shape: Shape,
+    image: Image,
+    filters: Operand,
+    out_channels: usize,
+    epilogue: Epilogue,
+}
+
+impl Floats {
+    pub fn new(convolution: &Convolution, shape: Shape, loader: &mut Loader) -> Self {
+        let [operand, filters] = convolution.operands;
+        let rows = shape.images.capacity * shape.sizes()[1].iter().product::<usize>();
+        Self {
+            shape,
+            image: Image { operand, channels: shape.groups * shape.channels() },
+            filters,
+            out_channels: convolution.out_channels,
+            epilogue: Epilogue::new(&convolution.epilogue, rows, shape.groups * shape.width, loader),
+        }
+    }
+}
+
+impl Ends for Floats {
+    unsafe fn read_pixels(&self, context: &Context, group: usize, run: Run, to: *mut f32, pitch: usize) {
+        let channels = self.shape.channels();
+        // SAFETY: the caller vouches for the run and for the room.
+        unsafe { self.image.copy(self.shape.simd, context, run, group * channels..(group + 1) * channels, to, pitch) }
+    }
+
+    unsafe fn read_filters(&self, context: &Context, group: usize, tap: usize, cols: Range<usize>, to: *mut f32) {
+        let Shape { depth, width, simd, .. } = self.shape;
+        let at = context.address(self.filters.tensor).wrapping_add(self.filters.offset);
+        let stored = Grid { at, line: self.out_channels, lane: 1 };
+        let from = if self.shape.transposed && self.shape.arithmetic != Arithmetic::Depthwise {
+            stored.from(tap * width + cols.start, group * depth).transposed()
+        } else {
+            stored.from(tap * depth, group * width + cols.start)
+        };
+        let to = Grid { at: to, line: self.shape.padded(cols.len()), lane: 1 };
+        // SAFETY: the tap and columns are within the filters, and the caller vouches for the room.
+        unsafe {
+            if cols.len() < to.line {
+                // The spare lanes are multiplied too, and a stray subnormal there would be slow.
+                to.at.write_bytes(0, depth * to.line);
+            }
+            simd.run(&Transfer { to, from, lines: depth, width: cols.len(), padded: true });
+        }
+    }
+
+    unsafe fn write_sums(&self, context: &Context, block: Block) {
+        // SAFETY: the caller's promises are those of `apply`.
+        unsafe { self.epilogue.apply(context, block) }
+    }
+}

@@ -1,0 +1,139 @@
+//! Convolutions, a block of pixels at a time.
+//!
+//! A thread copies what a block reads into a padded [patch], so that every tap is a fixed distance from its pixel.
+//! One [micro-kernel](tile) then multiplies through tables of such distances, either [directly](direct) or between
+//! [Winograd's transforms](winograd). [`sweep`] drives the forward pass and the gradient of the input, and [`weight`]
+//! the gradient of the filters.
+
+mod direct;
+mod float;
+mod patch;
+mod sweep;
+mod tile;
+mod weight;
+mod winograd;
+
+use super::simd::{MAX_LANES, Simd};
+use super::step::{Loader, Step};
+use crate::program::{ConvPass, Convolution, Extent, Window};
+use std::ops::Range;
+use tile::Arithmetic;
+
+/// Plans any of the three passes.
+pub fn plan(convolution: &Convolution, loader: &mut Loader) -> Box<dyn Step> {
+    let Convolution { pass, images, window, in_channels, out_channels, groups, operands, .. } = *convolution;
+    let [read, written] =
+        if pass == ConvPass::Input { [out_channels, in_channels] } else { [in_channels, out_channels] };
+    let mut shape = Shape {
+        images,
+        window,
+        transposed: pass == ConvPass::Input,
+        groups,
+        depth: read / groups,
+        width: written / groups,
+        arithmetic: Arithmetic::Floats,
+        constant_filters: pass != ConvPass::Weight && loader.tensors[operands[1].tensor].constant,
+        simd: loader.simd,
+    };
+    if groups > 1 && read == groups && written == groups {
+        shape = Shape { groups: 1, depth: 1, width: groups, arithmetic: Arithmetic::Depthwise, ..shape };
+    }
+    match pass {
+        ConvPass::Weight => Box::new(weight::Gradient::new(convolution, shape, loader)),
+        _ => Box::new(sweep::Sweep::new(shape, Box::new(float::Floats::new(convolution, shape, loader)), loader)),
+    }
+}
+
+/// A convolution as products: in each group, `depth` values of each tap meet `width` columns.
+#[derive(Clone, Copy)]
+struct Shape {
+    images: Extent,
+    window: Window,
+    /// Whether it reads the window's output and writes its input.
+    transposed: bool,
+    /// A depthwise convolution counts as one group of depth 1, in which each column reads its own channel.
+    groups: usize,
+    depth: usize,
+    width: usize,
+    arithmetic: Arithmetic,
+    constant_filters: bool,
+    simd: Simd,
+}
+
+impl Shape {
+    /// The size of the image that is read, then of the one that is written.
+    fn sizes(&self) -> [[usize; 2]; 2] {
+        let Window { input, output, .. } = self.window;
+        if self.transposed { [output, input] } else { [input, output] }
+    }
+
+    /// The values that one group reads at a pixel.
+    fn channels(&self) -> usize {
+        if self.arithmetic == Arithmetic::Depthwise { self.width } else { self.depth }
+    }
+
+    fn taps(&self) -> usize {
+        self.window.kernel[0] * self.window.kernel[1]
+    }
+
+    /// The columns that the micro-kernel takes at once.
+    fn panel(&self) -> usize {
+        self.simd.panel() * self.simd.lanes()
+    }
+
+    /// Some columns, a panel at a time.
+    fn panels(&self, cols: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        chunks(cols, self.panel())
+    }
+
+    /// The columns of one of `splits` nearly equal runs of panels.
+    fn columns(&self, split: usize, splits: usize) -> Range<usize> {
+        let panels = share(self.width.div_ceil(self.panel()), split, splits);
+        panels.start * self.panel()..self.width.min(panels.end * self.panel())
+    }
+
+    /// A length in whole vectors.
+    fn padded(&self, len: usize) -> usize {
+        len.next_multiple_of(self.simd.lanes())
+    }
+
+    /// Roughly the cycles that one image takes without Winograd's transforms.
+    fn cycles(&self) -> usize {
+        let [height, width] = self.window.output;
+        let vectors = self.groups * self.width.div_ceil(self.simd.lanes());
+        (height * width * vectors).saturating_mul(self.taps() * self.depth / 2 + 4)
+    }
+}
+
+/// Hands out the parts of a thread's scratch memory.
+#[derive(Default)]
+struct Space {
+    len: usize,
+}
+
+impl Space {
+    /// The offset of a new part, which starts a cache line.
+    fn take(&mut self, len: usize) -> usize {
+        let start = self.len;
+        self.len += len.next_multiple_of(MAX_LANES);
+        start
+    }
+}
+
+fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}
+
+/// One of `parts` nearly equal runs of `count` things.
+fn share(count: usize, part: usize, parts: usize) -> Range<usize> {
+    count * part / parts..count * (part + 1) / parts
+}
+
+fn multiples(count: usize, step: usize) -> Vec<usize> {
+    (0..count).map(|index| index * step).collect()
+}
+
+/// A stride of at least `len`, such that neighbouring lines do not compete for the same sets of a cache.
+fn spread(len: usize) -> usize {
+    if len.is_multiple_of(128) { len + MAX_LANES } else { len }
+}

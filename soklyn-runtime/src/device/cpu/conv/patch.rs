@@ -1,0 +1,190 @@
+//! Blocks of window positions, and the padded copies of an image that they read and write.
+
+use super::share;
+use std::ops::Range;
+
+/// The pixels that a position touches along one axis: `reach` of them, from `position * step + first`.
+#[derive(Clone, Copy)]
+pub struct Footprint {
+    /// The size of the image. Pixels outside it are padding.
+    pub size: usize,
+    pub step: usize,
+    pub first: isize,
+    pub reach: usize,
+}
+
+impl Footprint {
+    /// Positions that tile an image.
+    pub fn tiles(size: usize, step: usize) -> Self {
+        Self { size, step, first: 0, reach: step }
+    }
+
+    fn extent(&self, positions: usize) -> usize {
+        (positions - 1) * self.step + self.reach
+    }
+
+    /// Of the pixels that some positions touch, those in the image; and the coordinate of the first such.
+    fn inside(&self, positions: &Range<usize>) -> (Range<usize>, usize) {
+        let origin = (positions.start * self.step) as isize + self.first;
+        let place = |coordinate: isize| (coordinate - origin).clamp(0, self.extent(positions.len()) as isize) as usize;
+        (place(0)..place(self.size as isize), origin.max(0) as usize)
+    }
+}
+
+/// A division of all positions into blocks: several whole images, or lines of one, or part of a line.
+///
+/// Only one axis is thus cut, and the positions of a small block are the first of those of a large one.
+#[derive(Clone, Copy)]
+pub struct Blocks {
+    /// The positions in one image.
+    positions: [usize; 2],
+    /// The most images, lines and columns in a block.
+    most: [usize; 3],
+}
+
+/// The images, lines and columns of one block.
+pub struct Region([Range<usize>; 3]);
+
+impl Region {
+    pub fn positions(&self) -> usize {
+        self.0.iter().map(Range::len).product()
+    }
+}
+
+impl Blocks {
+    /// Blocks of about `wanted` positions, but smaller if they would read more than `most_pixels`.
+    pub fn new(images: usize, positions: [usize; 2], wanted: usize, reads: [Footprint; 2], most_pixels: usize) -> Self {
+        let [lines, cols] = positions;
+        let even = |total: usize, size: usize| total.div_ceil(total.div_ceil(size));
+        let mut wanted = wanted.max(1);
+        loop {
+            let most = match (wanted / (lines * cols), wanted / cols) {
+                (0, 0) => [1, 1, even(cols, wanted)],
+                (0, fitting) => [1, even(lines, fitting), cols],
+                (fitting, _) => [even(images, fitting), lines, cols],
+            };
+            // A dilated window reads much however few its positions are, so there is a floor.
+            if wanted <= 16 || most[0] * reads[0].extent(most[1]) * reads[1].extent(most[2]) <= most_pixels {
+                return Self { positions, most };
+            }
+            wanted -= wanted / 4;
+        }
+    }
+
+    /// The most positions in a block.
+    pub fn capacity(&self) -> usize {
+        self.most.iter().product()
+    }
+
+    pub fn count(&self, images: usize) -> usize {
+        self.cuts(images).iter().product()
+    }
+
+    pub fn region(&self, number: usize, images: usize) -> Region {
+        let [along_images, along_lines, along_cols] = self.cuts(images);
+        let (line, col) = (number / along_cols, number % along_cols);
+        Region([
+            share(images, line / along_lines, along_images),
+            share(self.positions[0], line % along_lines, along_lines),
+            share(self.positions[1], col, along_cols),
+        ])
+    }
+
+    fn cuts(&self, images: usize) -> [usize; 3] {
+        let [lines, cols] = self.positions;
+        [images.div_ceil(self.most[0]), lines.div_ceil(self.most[1]), cols.div_ceil(self.most[2])]
+    }
+}
+
+/// Pixels that are consecutive both in an image and in a patch.
+#[derive(Clone, Copy)]
+pub struct Run {
+    /// The element of the patch at which they start.
+    pub at: usize,
+    /// The first, counting through all images.
+    pub pixel: usize,
+    pub len: usize,
+}
+
+/// The layout of all the pixels that a block touches, padding included.
+pub struct Patch {
+    footprints: [Footprint; 2],
+    block: [usize; 3],
+    /// Elements between images, lines and pixels.
+    strides: [usize; 3],
+}
+
+impl Patch {
+    /// With `pitch` elements for each pixel.
+    pub fn new(footprints: [Footprint; 2], blocks: &Blocks, pitch: usize) -> Self {
+        let line = footprints[1].extent(blocks.most[2]) * pitch;
+        Self { footprints, block: blocks.most, strides: [footprints[0].extent(blocks.most[1]) * line, line, pitch] }
+    }
+
+    pub fn len(&self) -> usize {
+        self.block[0] * self.strides[0]
+    }
+
+    /// Elements between lines, and between pixels.
+    pub fn strides(&self) -> [usize; 2] {
+        [self.strides[1], self.strides[2]]
+    }
+
+    pub fn pitch(&self) -> usize {
+        self.strides[2]
+    }
+
+    /// The distance to a pixel so many lines down and columns across.
+    pub fn offset(&self, [down, across]: [usize; 2]) -> usize {
+        down * self.strides[1] + across * self.strides[2]
+    }
+
+    /// Where the footprint of each position of a block starts.
+    pub fn origins(&self) -> Vec<usize> {
+        let ([images, lines, cols], [down, across]) = (self.block, self.footprints.map(|axis| axis.step));
+        let origin = |number: usize| {
+            let (line, col) = (number / cols, number % cols);
+            line / lines * self.strides[0] + self.offset([line % lines * down, col * across])
+        };
+        (0..images * lines * cols).map(origin).collect()
+    }
+
+    /// Visits, in order, the pixels of a region that are in the image.
+    pub fn runs(&self, Region([images, lines, cols]): &Region, mut visit: impl FnMut(Run)) {
+        let [down, across] = &self.footprints;
+        let ((lines, top), (cols, left)) = (down.inside(lines), across.inside(cols));
+        let mut pending = Run { at: 0, pixel: 0, len: 0 };
+        for (place, image) in images.clone().enumerate() {
+            for (line, y) in lines.clone().zip(top..) {
+                let at = place * self.strides[0] + self.offset([line, cols.start]);
+                let next = Run { at, pixel: (image * down.size + y) * across.size + left, len: cols.len() };
+                if next.at == pending.at + pending.len * self.pitch() && next.pixel == pending.pixel + pending.len {
+                    pending.len += next.len;
+                } else if let run @ Run { len: 1.., .. } = std::mem::replace(&mut pending, next) {
+                    visit(run);
+                }
+            }
+        }
+        if pending.len > 0 {
+            visit(pending);
+        }
+    }
+
+    /// Has `copy` write the runs of a region, and zeroes the rest.
+    ///
+    /// # Safety
+    /// `to` has room for the patch, and the region is one of the blocks that the patch was made for.
+    pub unsafe fn fill(&self, region: &Region, to: *mut f32, mut copy: impl FnMut(Run)) {
+        // SAFETY: runs are in order, and lie before `end`, which is within the patch.
+        let zero = |gap: Range<usize>| unsafe { to.add(gap.start).write_bytes(0, gap.len()) };
+        let Region([images, lines, _]) = region;
+        let end = (images.len() - 1) * self.strides[0] + self.footprints[0].extent(lines.len()) * self.strides[1];
+        let mut done = 0;
+        self.runs(region, |run| {
+            zero(done..run.at);
+            copy(run);
+            done = run.at + run.len * self.pitch();
+        });
+        zero(done..end);
+    }
+}

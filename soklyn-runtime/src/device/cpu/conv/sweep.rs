@@ -1,0 +1,156 @@
+//! The forward pass and the gradient of the input: packs the filters, then sweeps the image block by block.
+
+use super::direct::Direct;
+use super::patch::{Blocks, Patch, Run};
+use super::winograd::{self, Winograd};
+use super::{Shape, Space, chunks};
+use crate::device::cpu::eval::Block;
+use crate::device::cpu::step::{Context, Loader, Step};
+use crate::program::TensorId;
+use std::ops::Range;
+
+/// The most columns that are summed before they are handed on. It is a multiple of every panel.
+const STRIP: usize = 64;
+
+/// Where the values of a convolution come from, and where its sums go.
+///
+/// The methods need what [`Step::run`] does, and memory with room for what they write.
+pub trait Ends: Send + Sync {
+    /// Writes one group's channels of each pixel of a run, `pitch` apart.
+    unsafe fn read_pixels(&self, context: &Context, group: usize, run: Run, to: *mut f32, pitch: usize);
+
+    /// Writes the `depth` rows of some columns of a tap, each padded to whole vectors.
+    unsafe fn read_filters(&self, context: &Context, group: usize, tap: usize, cols: Range<usize>, to: *mut f32);
+
+    /// Takes finished sums, which no other thread has.
+    unsafe fn write_sums(&self, context: &Context, block: Block);
+}
+
+/// The blocks of a [`Method`], and the layouts of what each reads and writes.
+pub struct Layout {
+    pub blocks: Blocks,
+    pub source: Patch,
+    pub sums: Patch,
+    /// The elements of packed filters for each column.
+    pub filter_rows: usize,
+}
+
+/// One panel of the sums of a block.
+pub struct Panel {
+    pub positions: usize,
+    /// The source patch.
+    pub source: *const f32,
+    pub filters: *const f32,
+    /// The columns within their group, padded to whole vectors.
+    pub cols: Range<usize>,
+    /// Where the first of them is in the patch of sums.
+    pub sums: *mut f32,
+}
+
+/// A way to compute the sums of a block. `scratch` is the memory that it took from its [`Space`].
+pub trait Method: Send + Sync {
+    /// Packs a panel of filters that is `cols` wide, from taps that `read_tap` writes as [`Ends::read_filters`] does.
+    unsafe fn pack(&self, scratch: *mut f32, read_tap: &dyn Fn(usize, *mut f32), cols: usize, to: *mut f32);
+
+    /// Does what all panels of a block share.
+    unsafe fn begin(&self, _scratch: *mut f32, _source: *const f32, _positions: usize) {}
+
+    unsafe fn sum(&self, scratch: *mut f32, panel: Panel);
+}
+
+pub struct Sweep {
+    shape: Shape,
+    ends: Box<dyn Ends>,
+    method: Box<dyn Method>,
+    layout: Layout,
+    /// The packed filters, if they last between runs; else they are in the shared memory.
+    kept: Option<TensorId>,
+    source_at: usize,
+    sums_at: usize,
+}
+
+impl Sweep {
+    pub fn new(shape: Shape, ends: Box<dyn Ends>, loader: &mut Loader) -> Self {
+        let mut space = Space::default();
+        let strip = shape.padded(shape.width).min(STRIP);
+        let (method, layout) = match winograd::choose(&shape) {
+            Some(scheme) => Winograd::plan(shape, scheme, strip, loader.threads, &mut space),
+            None => Direct::plan(shape, strip),
+        };
+        let (source_at, sums_at) = (space.take(layout.source.len()), space.take(layout.sums.len()));
+        loader.need_scratch(space.len);
+        let filters = (shape.groups * shape.padded(shape.width) * layout.filter_rows).max(1);
+        let kept = shape.constant_filters.then(|| loader.keep(filters));
+        if kept.is_none() {
+            loader.need_shared(filters);
+        }
+        Self { shape, ends, method, layout, kept, source_at, sums_at }
+    }
+
+    /// The packed panel that starts at a column of a group.
+    fn filters(&self, context: &Context, group: usize, col: usize) -> *mut f32 {
+        let all = self.kept.map_or(context.shared, |tensor| context.address(tensor));
+        all.wrapping_add((group * self.shape.padded(self.shape.width) + col) * self.layout.filter_rows)
+    }
+
+    unsafe fn pack(&self, context: &Context) {
+        let shape = &self.shape;
+        let panels = shape.width.div_ceil(shape.panel());
+        let cycles = shape.groups * shape.width * self.layout.filter_rows / 2;
+        context.parallel(shape.groups * panels, cycles, |task, context| {
+            let (group, cols) = (task / panels, shape.columns(task % panels, panels));
+            // SAFETY: each task has its own panel, and a method gives `read_tap` room for a tap.
+            unsafe {
+                let read_tap = |tap, to| self.ends.read_filters(context, group, tap, cols.clone(), to);
+                let to = self.filters(context, group, cols.start);
+                self.method.pack(context.scratch, &read_tap, shape.padded(cols.len()), to);
+            }
+        });
+    }
+
+    unsafe fn block(&self, context: &Context, number: usize, group: usize, cols: Range<usize>) {
+        let (shape, layout) = (&self.shape, &self.layout);
+        let region = layout.blocks.region(number, shape.images.count(context.words));
+        let (positions, pitch) = (region.positions(), layout.source.pitch());
+        // SAFETY: `new` reserved both patches and the method's memory, and the caller owns these results.
+        unsafe {
+            let (source, sums) = (context.scratch.add(self.source_at), context.scratch.add(self.sums_at));
+            let copy = |run: Run| self.ends.read_pixels(context, group, run, source.add(run.at), pitch);
+            layout.source.fill(&region, source, copy);
+            self.method.begin(context.scratch, source, positions);
+            for strip in chunks(cols, STRIP) {
+                for cols in shape.panels(strip.start..shape.padded(strip.end)) {
+                    let (filters, sums) =
+                        (self.filters(context, group, cols.start), sums.add(cols.start - strip.start));
+                    self.method.sum(context.scratch, Panel { positions, source, filters, cols, sums });
+                }
+                let cols = group * shape.width + strip.start..group * shape.width + strip.end;
+                layout.sums.runs(&region, |Run { at, pixel, len }| {
+                    let (stride, rows) = (layout.sums.pitch(), pixel..pixel + len);
+                    self.ends.write_sums(context, Block { at: sums.add(at), stride, rows, cols: cols.clone() });
+                });
+            }
+        }
+    }
+}
+
+impl Step for Sweep {
+    unsafe fn run(&self, context: &Context) {
+        if context.refresh || self.kept.is_none() {
+            // SAFETY: the caller vouches for the context.
+            unsafe { self.pack(context) };
+        }
+        let shape = &self.shape;
+        let images = shape.images.count(context.words);
+        let (items, cycles) = (self.layout.blocks.count(images) * shape.groups, shape.cycles().saturating_mul(images));
+        // Few blocks do not share out evenly, so then each thread takes its own columns of all. No sum changes by it.
+        let threads = context.width(cycles);
+        let even = items >= 6 * threads || items.is_multiple_of(threads);
+        let splits = if even { 1 } else { threads.min(shape.width.div_ceil(shape.panel())) };
+        context.parallel(items * splits, cycles, |task, context| {
+            let (item, cols) = (task % items, shape.columns(task / items, splits));
+            // SAFETY: no two tasks have the same block, group and columns.
+            unsafe { self.block(context, item / shape.groups, item % shape.groups, cols) };
+        });
+    }
+}

@@ -1,0 +1,231 @@
+//! Pooling and its transposes. Each pixel of the result gathers the pixels that meet it, with channels in the lanes.
+
+use super::eval::{Block, Epilogue};
+use super::simd::{Routine, Simd, Vector};
+use super::step::{Context, Loader, Step};
+use crate::program::{Extent, Operand, Pool, PoolPass, Window};
+use std::ops::Range;
+
+/// The elements that are gathered before the epilogue takes them: half of a first-level cache.
+const BLOCK_ELEMENTS: usize = 4096;
+/// The vectors of channels that share one walk over a window.
+const VECTORS: usize = 4;
+
+/// Along one axis, the source pixels that each coordinate of the result meets.
+struct Meetings {
+    starts: Vec<usize>,
+    /// Each as its part of an element's offset, and its part of a tap's number.
+    pairs: Vec<(usize, u32)>,
+}
+
+impl Meetings {
+    fn new(window: &Window, axis: usize, transposed: bool, stride: usize) -> Self {
+        let tap_stride = if axis == 0 { window.kernel[1] } else { 1 };
+        let mut all = Vec::new();
+        for output in 0..window.output[axis] {
+            for tap in 0..window.kernel[axis] {
+                if let Some(input) = window.source(axis, output, tap) {
+                    let (result, source) = if transposed { (input, output) } else { (output, input) };
+                    all.push((result, (source * stride, (tap * tap_stride) as u32)));
+                }
+            }
+        }
+        all.sort_by_key(|&(result, _)| result);
+        let size = if transposed { window.input[axis] } else { window.output[axis] };
+        let starts = (0..=size).map(|coordinate| all.partition_point(|&(result, _)| result < coordinate)).collect();
+        Self { starts, pairs: all.into_iter().map(|(_, pair)| pair).collect() }
+    }
+
+    fn size(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    #[inline(always)]
+    fn of(&self, coordinate: usize) -> &[(usize, u32)] {
+        &self.pairs[self.starts[coordinate]..self.starts[coordinate + 1]]
+    }
+}
+
+pub struct Pooling {
+    simd: Simd,
+    pass: PoolPass,
+    images: Extent,
+    channels: usize,
+    source: Operand,
+    /// The elements of one image of the source.
+    source_len: usize,
+    axes: [Meetings; 2],
+    epilogue: Epilogue,
+}
+
+impl Pooling {
+    pub fn new(pool: &Pool, loader: &mut Loader) -> Self {
+        let Pool { pass, images, window, channels, source, .. } = *pool;
+        let transposed = matches!(pass, PoolPass::Put(_) | PoolPass::Spread);
+        let [lines, cols] = if transposed { window.output } else { window.input };
+        let axes =
+            [(0, cols * channels), (1, channels)].map(|(axis, step)| Meetings::new(&window, axis, transposed, step));
+        let epilogue =
+            Epilogue::new(&pool.epilogue, images.capacity * axes[0].size() * axes[1].size(), channels, loader);
+        loader.need_scratch(BLOCK_ELEMENTS.max(channels.next_multiple_of(loader.simd.lanes())));
+        Self { simd: loader.simd, pass, images, channels, source, source_len: lines * cols * channels, axes, epilogue }
+    }
+}
+
+impl Step for Pooling {
+    unsafe fn run(&self, context: &Context) {
+        let (images, [down, across]) = (self.images.count(context.words), &self.axes);
+        let (pixels, stride) =
+            (images * down.size() * across.size(), self.channels.next_multiple_of(self.simd.lanes()));
+        let meetings = images * down.pairs.len() * across.pairs.len();
+        let cycles = self.epilogue.cycles(pixels * self.channels) + meetings * (4 + 2 * stride / self.simd.lanes());
+        let band = (BLOCK_ELEMENTS / stride).max(1);
+        let address = |operand: Operand| context.address(operand.tensor).wrapping_add(operand.offset);
+        context.parallel(pixels.div_ceil(band), cycles, |task, context| {
+            let (positions, gather) = match self.pass {
+                PoolPass::Max(Some(at)) => (address(at), self.simd.entry::<Gather<FIRST_MAX>, Band>()),
+                PoolPass::Max(None) => (std::ptr::null_mut(), self.simd.entry::<Gather<MAX>, Band>()),
+                PoolPass::Take(at) => (address(at), self.simd.entry::<Gather<TAKE>, Band>()),
+                PoolPass::Put(at) => (address(at), self.simd.entry::<Gather<PUT>, Band>()),
+                PoolPass::Sum | PoolPass::Spread => (std::ptr::null_mut(), self.simd.entry::<Gather<SUM>, Band>()),
+            };
+            let (rows, at) = (task * band..pixels.min((task + 1) * band), context.scratch);
+            // SAFETY: the pixels are live and belong to this task alone, and `new` reserved room for a band.
+            unsafe {
+                gather(&Band {
+                    pooling: self,
+                    source: address(self.source),
+                    positions,
+                    pixels: rows.clone(),
+                    at,
+                    stride,
+                });
+                self.epilogue.apply(context, Block { at, stride, rows, cols: 0..self.channels });
+            }
+        });
+    }
+}
+
+/// Some pixels of the result, to be written `stride` apart from `at`.
+struct Band<'a> {
+    pooling: &'a Pooling,
+    source: *const f32,
+    positions: *mut f32,
+    pixels: Range<usize>,
+    at: *mut f32,
+    stride: usize,
+}
+
+const SUM: u8 = 0;
+const MAX: u8 = 1;
+const FIRST_MAX: u8 = 2;
+const TAKE: u8 = 3;
+const PUT: u8 = 4;
+
+struct Gather<const PASS: u8>;
+
+impl<const PASS: u8> Routine<Band<'_>> for Gather<PASS> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(band: &Band) {
+        let Pooling { channels, source_len, axes: [down, across], .. } = band.pooling;
+        let line = band.pixels.start / across.size();
+        let (mut image, mut line, mut col) =
+            (line / down.size(), line % down.size(), band.pixels.start % across.size());
+        for (place, number) in band.pixels.clone().enumerate() {
+            let pixel = Pixel {
+                meetings: [down.of(line), across.of(col)],
+                source: band.source.wrapping_add(image * source_len),
+                positions: band.positions.wrapping_add(if PASS == PUT {
+                    image * source_len
+                } else {
+                    number * channels
+                }),
+                result: band.at.wrapping_add(place * band.stride),
+            };
+            let mut channel = 0;
+            // SAFETY: each call stays within the channels, and the caller vouches for the band.
+            unsafe {
+                while channels - channel >= VECTORS * V::LANES {
+                    pixel.gather::<V, PASS, VECTORS>(channel, V::LANES);
+                    channel += VECTORS * V::LANES;
+                }
+                while channel < *channels {
+                    pixel.gather::<V, PASS, 1>(channel, V::LANES.min(channels - channel));
+                    channel += V::LANES;
+                }
+            }
+            col += 1;
+            if col == across.size() {
+                (col, line) = (0, line + 1);
+                if line == down.size() {
+                    (line, image) = (0, image + 1);
+                }
+            }
+        }
+    }
+}
+
+struct Pixel<'a> {
+    meetings: [&'a [(usize, u32)]; 2],
+    /// The start of its image.
+    source: *const f32,
+    /// Those of this pixel; or for `PUT`, those of the image.
+    positions: *mut f32,
+    result: *mut f32,
+}
+
+impl Pixel<'_> {
+    /// Computes `COUNT` vectors of channels from `first`, each with `lanes` lanes in use.
+    #[inline(always)]
+    unsafe fn gather<V: Vector, const PASS: u8, const COUNT: usize>(&self, first: usize, lanes: usize) {
+        let [down, across] = self.meetings;
+        let (source, positions) = (self.source.wrapping_add(first), self.positions.wrapping_add(first));
+        // SAFETY: the meetings are pixels of the image, and the caller vouches for these channels of each.
+        unsafe {
+            let start = V::splat(if matches!(PASS, MAX | FIRST_MAX) { f32::NEG_INFINITY } else { 0.0 });
+            let (mut results, mut chosen) = ([start; COUNT], [start; COUNT]);
+            for (vector, chosen) in chosen.iter_mut().enumerate() {
+                match PASS {
+                    FIRST_MAX => *chosen = start.bits(down[0].1 + across[0].1),
+                    TAKE => *chosen = load(positions.add(vector * V::LANES), lanes),
+                    _ => {}
+                }
+            }
+            for &(line, line_tap) in down {
+                for &(col, col_tap) in across {
+                    let tap = start.bits(line_tap + col_tap);
+                    for (vector, (result, chosen)) in results.iter_mut().zip(&mut chosen).enumerate() {
+                        let offset = line + col + vector * V::LANES;
+                        let (x, old): (V, V) = (load(source.add(offset), lanes), *result);
+                        *result = match PASS {
+                            SUM => old + x,
+                            MAX => old.max(x),
+                            TAKE => x.where_else(chosen.int_equal(tap), old),
+                            PUT => old + x.only_where(tap.int_equal(load(positions.add(offset), lanes))),
+                            _ => {
+                                // A NaN is not at most anything, so it wins; after that the best stays.
+                                let best = old.where_else(x.less_equal(old), x).where_else(old.equal(old), old);
+                                *chosen = chosen.where_else(best.int_equal(old), tap);
+                                best
+                            }
+                        };
+                    }
+                }
+            }
+            for (vector, (result, chosen)) in results.iter().zip(&chosen).enumerate() {
+                result.store(self.result.add(first + vector * V::LANES));
+                match PASS {
+                    FIRST_MAX if lanes == V::LANES => chosen.store(positions.add(vector * V::LANES)),
+                    FIRST_MAX => chosen.store_first(positions, lanes),
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn load<V: Vector>(from: *const f32, lanes: usize) -> V {
+    // SAFETY: the caller vouches for this many elements.
+    unsafe { if lanes == V::LANES { V::load(from) } else { V::load_first(from, lanes) } }
+}

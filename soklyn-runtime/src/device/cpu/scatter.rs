@@ -1,0 +1,56 @@
+//! Sums into indexed places. Each task owns some targets and walks all the indices, so every sum is in order.
+
+use super::step::{Context, Step};
+use crate::program::{Operand, Scatter};
+use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+/// Roughly the elements that one task should move.
+const TASK_ELEMENTS: usize = 8192;
+
+impl Step for Scatter {
+    unsafe fn run(&self, context: &Context) {
+        let (outer, count) = (self.outer.count(context.words), self.count.count(context.words));
+        let moved = (count + self.targets) * self.inner;
+        let (cycles, band) = (outer * (moved / 2 + 4 * count), TASK_ELEMENTS.div_ceil(moved));
+        let bands = outer.div_ceil(band);
+        // Where each element has its own index, walking the indices is most of the work, and is not worth repeating.
+        let splits = if self.shared_indices { context.width(cycles).div_ceil(bands).min(self.targets) } else { 1 };
+        context.parallel(bands * splits, cycles, |task, context| {
+            let (first, split) = (task / splits * band, task % splits);
+            let targets = self.targets * split / splits..self.targets * (split + 1) / splits;
+            for number in first..outer.min(first + band) {
+                // SAFETY: the number is live, and no other task has these targets of it.
+                unsafe { sum(self, context, number, count, targets.clone()) };
+            }
+        });
+    }
+}
+
+unsafe fn sum(scatter: &Scatter, context: &Context, outer: usize, count: usize, targets: Range<usize>) {
+    let (inner, first_row) = (scatter.inner, outer * scatter.count.capacity);
+    let indices_a_row = if scatter.shared_indices { 1 } else { inner };
+    let at = |operand: Operand, element: usize| context.address(operand.tensor).wrapping_add(operand.offset + element);
+    // SAFETY: the live rows are within their tensors, nothing writes the two inputs, and the caller owns the targets.
+    let (values, indices, sums) = unsafe {
+        (
+            from_raw_parts(at(scatter.values, first_row * inner), count * inner),
+            from_raw_parts(at(scatter.indices, first_row * indices_a_row).cast::<u32>(), count * indices_a_row),
+            from_raw_parts_mut(
+                at(scatter.output, (outer * scatter.targets + targets.start) * inner),
+                targets.len() * inner,
+            ),
+        )
+    };
+    sums.fill(0.0);
+    for (values, indices) in values.chunks_exact(inner).zip(indices.chunks_exact(indices_a_row)) {
+        if !scatter.shared_indices {
+            for (lane, (value, &index)) in values.iter().zip(indices).enumerate() {
+                sums[index as usize * inner + lane] += value;
+            }
+        } else if targets.contains(&(indices[0] as usize)) {
+            let row = &mut sums[(indices[0] as usize - targets.start) * inner..];
+            row.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+        }
+    }
+}
