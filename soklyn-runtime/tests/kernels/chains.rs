@@ -2,7 +2,7 @@
 
 use crate::Target;
 use crate::case::{Case, Fill, Tolerance, factor_type, reduced_precisions};
-use crate::expression::{Expression, per_col, per_row, scalar};
+use crate::expression::{Expression, per_col, per_row, scalar, strided};
 use soklyn_runtime::program::*;
 use soklyn_runtime::scalar::Binary::*;
 use soklyn_runtime::scalar::{DType, Precision, Reduction, Unary};
@@ -193,6 +193,46 @@ pub fn chain_prediction(target: &Target) {
 
 pub fn chain_training(target: &Target) {
     check_networks(target, Precision::F32, &NETWORKS[..target.either(NETWORKS.len(), 2)], true);
+}
+
+/// A norm whose result is also an output, two loops that each write part of a tensor, and a layer on part of that.
+pub fn chain_mixed_steps(target: &Target) {
+    for (rows, cols, precision) in [(45, 72, Precision::F32), (21, 27, reduced_precisions(target)[1])] {
+        let mut net = Network::forward(rows, &[6, cols], precision, true);
+        let mut e = Expression::default();
+        let x = e.load(net.access(net.activations[1]));
+        let square = e.binary(Mul, x, x);
+        let total = e.reduce_row(Reduction::Sum, square);
+        let length = e.unary(Unary::Sqrt, total);
+        let unit = e.binary(Div, x, length);
+        let scaled = e.with(Mul, unit, per_col(net.case.input(cols), cols));
+        let normed = net.case.dense_output(rows, cols);
+        e.store(normed.clone(), scaled);
+        e.reduce_columns(Reduction::Sum, per_col(net.case.output(cols), cols), unit);
+        net.case.push_loop(net.rows, cols, e.0);
+
+        let joined = net.temporary(factor_type(precision), cols + 5);
+        for (offset, width, from) in [(0, 5, net.case.dense_input(rows, 5)), (5, cols, normed)] {
+            let mut e = Expression::default();
+            let value = e.load(from);
+            e.store(strided(joined.0, offset, &[(rows, joined.1)], &[(width, 1)]), value);
+            net.case.push_loop(net.rows, width, e.0);
+        }
+        let weights = (net.case.tensor(factor_type(precision), 3 * cols, Fill::Uniform(1.0)), cols);
+        let factors = [Matrix { offset: 2, ..matrix(joined, false) }, matrix(weights, true)];
+        let result = Body::store(net.case.dense_output(rows, 3));
+        net.product(net.rows, 3, Extent::fixed(cols), factors, result);
+        let on_cuda = target.device.backend().id().starts_with("cuda");
+        assert!(net.check(target) || !on_cuda, "CUDA declined the chain");
+    }
+}
+
+/// More tiles than a GPU has multiprocessors, so that each block adds up the gradients of several.
+pub fn chain_many_tiles(target: &Target) {
+    for precision in [Precision::F32, reduced_precisions(target)[1]] {
+        let chained = Network::forward(20_000, &[3, 8, 2], precision, true).backward().check(target);
+        assert!(chained, "the device declined the chain");
+    }
 }
 
 pub fn reduced_precision_chains(target: &Target) {

@@ -51,16 +51,21 @@ fn on_opencl(test: fn(&Target)) {
 }
 
 macro_rules! device_tests {
-    (every_device: $($module:ident::$name:ident),+; tensor_cores: $($core_module:ident::$core_name:ident),+;) => {
+    (
+        every_device: $($module:ident::$name:ident),+;
+        gpus: $($gpu_module:ident::$gpu_name:ident),+;
+        tensor_cores: $($core_module:ident::$core_name:ident),+;
+    ) => {
         mod cpu {
             device_tests!(@stamp on_cpu #[test]; $($module::$name)+);
         }
         mod cuda {
             device_tests!(@stamp on_cuda #[ignore = "needs a GPU or scripts/with-gpu-sim"];
-                $($module::$name)+ $($core_module::$core_name)+);
+                $($module::$name)+ $($gpu_module::$gpu_name)+ $($core_module::$core_name)+);
         }
         mod opencl {
-            device_tests!(@stamp on_opencl #[ignore = "needs an OpenCL device, such as PoCL"]; $($module::$name)+);
+            device_tests!(@stamp on_opencl #[ignore = "needs an OpenCL device, such as PoCL"];
+                $($module::$name)+ $($gpu_module::$gpu_name)+);
         }
     };
     (@stamp $run:ident #[test]; $($module:ident::$name:ident)+) => {
@@ -102,10 +107,14 @@ device_tests! {
         spread::spread_many_loops,
         spread::spread_embedding_gradients,
         chains::chain_prediction,
-        chains::chain_training;
+        chains::chain_training,
+        chains::chain_mixed_steps;
+    gpus:
+        products::product_tiles;
     tensor_cores:
         scalars::reduced_precision_storage,
         products::reduced_precision_products,
         convolutions::reduced_precision_convolutions,
-        chains::reduced_precision_chains;
+        chains::reduced_precision_chains,
+        chains::chain_many_tiles;
 }

@@ -176,6 +176,32 @@ pub fn product_epilogues(target: &Target) {
     }
 }
 
+/// Small products choose small tiles, so the others are asked for by name, each in a process of its own.
+pub fn product_tiles(target: &Target) {
+    const TILES: [&str; 4] = ["128x128x1", "64x128x3", "64x64x1", "32x16x2"];
+    let Ok(tile) = std::env::var("SOKLYN_TILE") else {
+        let id = target.device.backend().id();
+        let test = format!("{}::product_tiles", id.split(':').next().unwrap());
+        for tile in TILES {
+            let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+            let output = child.args(["--ignored", "--exact", &test]).env("SOKLYN_TILE", tile).output().unwrap();
+            let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+            assert!(out.contains("1 passed"), "with the tile {tile}:\n{out}{errors}");
+        }
+        return;
+    };
+    let number = TILES.iter().position(|known| *known == tile).unwrap_or(0);
+    let mut precisions = vec![Precision::F32, reduced_precisions(target)[number % 3]];
+    precisions.dedup();
+    for precision in precisions {
+        let aligned = dense_layer([136, 200, 144])[number % 3];
+        let awkward = Spec { epilogue: Epilogue::Residual, ..Spec::new([131, 70, 101], number + 2) };
+        for spec in [aligned, awkward] {
+            Spec { precision, ..spec }.check(target);
+        }
+    }
+}
+
 pub fn reduced_precision_products(target: &Target) {
     for (number, precision) in reduced_precisions(target).into_iter().enumerate() {
         let aligned = dense_layer([[72, 64, 48], [160, 32, 136], [48, 40, 24]][number]);
