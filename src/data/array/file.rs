@@ -1,0 +1,108 @@
+//! Opening array files: plain, gzipped, or in a zip archive.
+
+use super::header::Header;
+use super::{Array, MAX_BYTES, Storage};
+use crate::data::source::{self, DEFLATE_RATIO, GZIP, ZIP, listed, quoted};
+use std::fs::File;
+use std::io::{BufReader, Read, Seek};
+use std::sync::{Arc, Mutex};
+
+/// Larger arrays stay on disk, if their rows can be read from there one at a time.
+const MAX_LOADED_BYTES: u64 = 256 << 20;
+
+/// Where an array's header and values come from.
+struct Stream<'a> {
+    reader: &'a mut dyn Read,
+    /// The most bytes that it can give.
+    most: u64,
+    /// The file and the place in it, if the bytes lie there as they are.
+    on_disk: Option<(&'a File, u64)>,
+}
+
+pub(super) fn read(mut file: &File, length: u64, member: Option<&str>) -> Result<Array, String> {
+    let start = source::read_up_to(file, 2).and_then(|start| file.rewind().map(|()| start));
+    let start = start.map_err(|error| error.to_string())?;
+    let mut reader = BufReader::new(file);
+    match (&start[..], member) {
+        (ZIP, _) => read_member(file, length, member),
+        (_, Some(_)) => Err("this is not a .npz archive; read a single array with `Array::read`".into()),
+        (GZIP, _) => {
+            let reader = &mut flate2::bufread::MultiGzDecoder::new(reader);
+            load(Stream { reader, most: length.saturating_mul(DEFLATE_RATIO), on_disk: None })
+        }
+        _ => load(Stream { reader: &mut reader, most: length, on_disk: Some((file, 0)) }),
+    }
+}
+
+fn read_member(file: &File, length: u64, name: Option<&str>) -> Result<Array, String> {
+    let damaged = |error| format!("the archive cannot be read ({error}); save it again with `numpy.savez`");
+    let mut archive = zip::ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
+    let members =
+        archive.file_names().map(|name| name.map(String::from)).collect::<Result<Vec<_>, _>>().map_err(damaged)?;
+    let names: Vec<_> = members.iter().filter_map(|member| member.strip_suffix(".npy")).collect();
+    let name = match (name.map(|name| name.trim_end_matches(".npy")), &names[..]) {
+        (_, []) if members.iter().any(|member| member.ends_with(".pkl")) => {
+            return Err(
+                "this is a pickle from `torch.save`, which can run code and is never read; use `numpy.save`".into()
+            );
+        }
+        (_, []) => return Err("the archive holds no .npy arrays".into()),
+        (None, &[only]) => only,
+        (None, _) => return Err(format!("the archive holds {}; choose one with `Array::read_npz`", listed(names))),
+        (Some(name), _) if names.contains(&name) => name,
+        (Some(name), _) => return Err(format!("there is no array {}; there are {}", quoted(name), listed(names))),
+    };
+    let mut member = archive.by_name(&format!("{name}.npy")).map_err(damaged)?;
+    let stored_at = member.data_start().filter(|_| member.compression() == zip::CompressionMethod::Stored);
+    let room = stored_at.map_or(length.saturating_mul(DEFLATE_RATIO), |start| length.saturating_sub(start));
+    let (most, on_disk) = (member.size().min(room), stored_at.map(|start| (file, start)));
+    load(Stream { reader: &mut member, most, on_disk }).map_err(|cause| format!("array {}: {cause}", quoted(name)))
+}
+
+fn load(stream: Stream<'_>) -> Result<Array, String> {
+    let header = Header::read(stream.reader)?;
+    let (shape, bytes) = (&header.shape, header.data_bytes());
+    let cut_short =
+        || format!("the header claims shape {shape:?}, which is more than the file holds; it is cut short or damaged");
+    if bytes > stream.most.saturating_sub(header.length) {
+        return Err(cut_short());
+    }
+    let storage = match stream.on_disk {
+        Some((file, start)) if bytes > MAX_LOADED_BYTES && !header.column_major => {
+            let file = Mutex::new(file.try_clone().map_err(|error| error.to_string())?);
+            Storage::Disk { file, start: start + header.length }
+        }
+        _ if bytes > MAX_BYTES => {
+            return Err(format!(
+                "shape {shape:?} is past the limit of {} GiB for an array in memory; \
+                 save it uncompressed and in C order, and it will stream from disk",
+                MAX_BYTES >> 30
+            ));
+        }
+        _ => {
+            // The byte too many makes a decompressor reach its checksum.
+            let values = source::read_up_to(stream.reader, bytes + 1);
+            let values = values.map_err(|error| format!("the values are damaged or cut short ({error})"))?;
+            match (values.len() as u64).cmp(&bytes) {
+                std::cmp::Ordering::Less => return Err(cut_short()),
+                std::cmp::Ordering::Greater => {
+                    return Err(format!("the file holds more than its shape {shape:?}; save one array to a file"));
+                }
+                _ if header.column_major => Storage::Memory(Box::new(row_major(&values, shape, header.item_bytes()))),
+                _ => Storage::Memory(Box::new(values)),
+            }
+        }
+    };
+    let shape = shape.iter().copied().chain(header.complex.then_some(2)).collect();
+    Array::stored(shape, header.format, Arc::new(storage)).map_err(|error| error.to_string())
+}
+
+fn row_major(values: &[u8], shape: &[usize], item_bytes: usize) -> Vec<u8> {
+    let mut ordered = Vec::with_capacity(values.len());
+    for index in 0..values.len() / item_bytes {
+        let digits =
+            shape.iter().rev().fold((index, 0), |(rest, place), &size| (rest / size, place * size + rest % size));
+        ordered.extend_from_slice(&values[digits.1 * item_bytes..][..item_bytes]);
+    }
+    ordered
+}

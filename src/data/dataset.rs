@@ -1,0 +1,121 @@
+//! The [`Dataset`] trait, and parts of a data set.
+
+use super::random;
+use crate::{Element, Error, Result};
+use std::sync::Arc;
+
+/// Samples that can be read in any order, each an input with its target. A [`Loader`](super::Loader) batches them.
+///
+/// [`Pairs`](super::Pairs) implements it for arrays, tables and image folders. Implement it for anything else:
+///
+/// ```
+/// # use soklyn::data::*;
+/// /// Each run of 8 bytes of a text, and the byte that follows.
+/// struct Windows(Vec<u8>);
+///
+/// impl Dataset for Windows {
+///     type Input = u32;
+///     type Target = u32;
+///
+///     fn len(&self) -> usize { self.0.len().saturating_sub(8) }
+///     fn input_shape(&self) -> &[usize] { &[8] }
+///     fn target_shape(&self) -> &[usize] { &[] }
+///
+///     fn read(&self, index: usize, input: &mut [u32], target: &mut [u32]) -> soklyn::Result<()> {
+///         input.iter_mut().zip(&self.0[index..]).for_each(|(token, &byte)| *token = byte.into());
+///         target[0] = self.0[index + 8].into();
+///         Ok(())
+///     }
+/// }
+///
+/// let (train, test) = Windows(b"to be or not to be".to_vec()).split(0.2, 1)?;
+/// assert_eq!((train.len(), test.len()), (8, 2));
+/// # Ok::<(), soklyn::Error>(())
+/// ```
+pub trait Dataset: Send + Sync + 'static {
+    /// What an input holds: `f32`, or `u32` for tokens.
+    type Input: Element;
+
+    /// What a target holds: `f32`, or `u32` for classes.
+    type Target: Element;
+
+    /// The number of samples.
+    fn len(&self) -> usize;
+
+    /// The shape of one input.
+    fn input_shape(&self) -> &[usize];
+
+    /// The shape of one target; empty for a single class.
+    fn target_shape(&self) -> &[usize];
+
+    /// Fills in one sample. It is called from several threads, and must give the same values every time.
+    fn read(&self, index: usize, input: &mut [Self::Input], target: &mut [Self::Target]) -> Result<()>;
+
+    /// The names of the classes, for a confusion matrix; empty if they have none.
+    fn classes(&self) -> &[String] {
+        &[]
+    }
+
+    /// What the targets were divided by, so that errors can be reported in their own unit.
+    fn target_scale(&self) -> f64 {
+        1.0
+    }
+
+    /// Whether it has no samples.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Holds out a random `fraction` of the samples, and returns the rest and those. A seed always gives one split.
+    fn split(self, fraction: f64, seed: u64) -> Result<(Subset<Self>, Subset<Self>)>
+    where
+        Self: Sized,
+    {
+        let [kept, held] = random::split(self.len(), fraction, seed)?;
+        let whole = Arc::new(self);
+        Ok((Subset { whole: whole.clone(), rows: kept }, Subset { whole, rows: held }))
+    }
+}
+
+/// One part of a [split](Dataset::split).
+#[derive(Debug)]
+pub struct Subset<D> {
+    whole: Arc<D>,
+    rows: Vec<usize>,
+}
+
+impl<D> Clone for Subset<D> {
+    fn clone(&self) -> Self {
+        Self { whole: self.whole.clone(), rows: self.rows.clone() }
+    }
+}
+
+impl<D: Dataset> Dataset for Subset<D> {
+    type Input = D::Input;
+    type Target = D::Target;
+
+    fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    fn input_shape(&self) -> &[usize] {
+        self.whole.input_shape()
+    }
+
+    fn target_shape(&self) -> &[usize] {
+        self.whole.target_shape()
+    }
+
+    fn read(&self, index: usize, input: &mut [D::Input], target: &mut [D::Target]) -> Result<()> {
+        let missing = || Error::invalid(format!("there is no sample {index} among {}", self.len()));
+        self.whole.read(*self.rows.get(index).ok_or_else(missing)?, input, target)
+    }
+
+    fn classes(&self) -> &[String] {
+        self.whole.classes()
+    }
+
+    fn target_scale(&self) -> f64 {
+        self.whole.target_scale()
+    }
+}

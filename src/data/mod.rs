@@ -1,0 +1,25 @@
+#![doc = include_str!("../../docs/data.md")]
+
+mod array;
+mod dataset;
+#[cfg(feature = "download")]
+mod download;
+mod encoder;
+#[cfg(feature = "images")]
+mod images;
+mod loader;
+mod pairs;
+mod random;
+mod source;
+mod table;
+
+pub use array::Array;
+pub use dataset::{Dataset, Subset};
+#[cfg(feature = "download")]
+pub use download::Download;
+pub use encoder::{Encoder, Prediction};
+pub use loader::Loader;
+pub(crate) use loader::RawLoader;
+pub use pairs::Pairs;
+pub(crate) use source::{printable, quoted, versioned_json};
+pub use table::{Header, Table, TableReader};

@@ -1,0 +1,151 @@
+//! Deciding whether a column holds numbers or text, and which decimal mark it uses.
+
+use super::Cells;
+use super::cell::{self, Cell};
+use crate::Result;
+use crate::data::source::quoted;
+use std::collections::HashSet;
+
+/// Past this many different values, counting more of them decides nothing.
+const DISTINCT_COUNTED: usize = 1000;
+
+/// One cell of each kind in a column, by row, and how many there are.
+#[derive(Default)]
+pub(super) struct Survey {
+    numbers: usize,
+    words: usize,
+    different_numbers: usize,
+    different_words: usize,
+    first_word: Option<usize>,
+    first_point: Option<usize>,
+    first_comma: Option<usize>,
+    /// A number such as `1,234`, which reads differently with the two marks.
+    first_ambiguous: Option<usize>,
+    /// The first unit, and a row with another one.
+    unit: String,
+    other_unit: Option<usize>,
+}
+
+/// What a column holds, judged from the whole file so that the parts of a split agree.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::data) enum Kind {
+    Empty,
+    Numbers,
+    Text,
+}
+
+impl Survey {
+    pub(super) fn new(cells: &Cells, column: usize) -> Self {
+        let mut survey = Self::default();
+        let (mut numbers, mut words) = (HashSet::new(), HashSet::new());
+        for row in 0..cells.lines.len() {
+            let text = cells.get(row, column);
+            let seen = match cell::classify(text) {
+                Cell::Missing => continue,
+                Cell::Word => {
+                    survey.words += 1;
+                    survey.first_word.get_or_insert(row);
+                    &mut words
+                }
+                Cell::Number(number) => {
+                    survey.count(number, row);
+                    &mut numbers
+                }
+            };
+            if seen.len() < DISTINCT_COUNTED {
+                seen.insert(text);
+            }
+        }
+        Self { different_numbers: numbers.len(), different_words: words.len(), ..survey }
+    }
+
+    fn count(&mut self, number: cell::Number, row: usize) {
+        self.numbers += 1;
+        match (number.point, number.comma) {
+            (Some(_), None) => self.first_point = self.first_point.or(Some(row)),
+            (None, _) => self.first_comma = self.first_comma.or(Some(row)),
+            (point, comma) if point != comma => self.first_ambiguous = self.first_ambiguous.or(Some(row)),
+            _ => {}
+        }
+        if self.unit.is_empty() {
+            self.unit = number.unit;
+        } else if !number.unit.is_empty() && number.unit != self.unit {
+            self.other_unit.get_or_insert(row);
+        }
+    }
+
+    /// A column that is mostly numbers, or has more different numbers than words, is one of numbers whose words
+    /// are mistakes.
+    pub(super) fn kind(&self) -> Kind {
+        match (self.numbers, self.words) {
+            (0, 0) => Kind::Empty,
+            (numbers, words) if numbers >= words || self.different_numbers > self.different_words => Kind::Numbers,
+            _ => Kind::Text,
+        }
+    }
+
+    pub(super) fn unit(&self) -> &str {
+        &self.unit
+    }
+}
+
+impl Cells {
+    /// The numbers in some rows of a column, with NaN for a missing one.
+    pub(super) fn numbers(&self, column: usize, rows: &[usize]) -> Result<Vec<f64>> {
+        let survey = self.survey(column);
+        let refuse = |row: usize, cause: &str| Err(self.error(row, column, cause));
+        if let Some(row) = survey.first_word {
+            let cause = "is not a number; correct it, declare it missing with `TableReader::missing`, \
+                         or read the column as text with `Table::with_categories`";
+            return refuse(row, cause);
+        }
+        if let Some(row) = survey.other_unit {
+            return refuse(row, &format!("is not in {}, as earlier values are; use one unit", quoted(&survey.unit)));
+        }
+        let comma = self.has_decimal_comma(column)?;
+        let read = |&row: &usize| {
+            let Cell::Number(number) = cell::classify(self.get(row, column)) else { return Ok(f64::NAN) };
+            match if comma { number.comma } else { number.point } {
+                Some(value) if (value as f32).is_finite() => Ok(value),
+                Some(_) => Err(self.error(row, column, "is too large for a 32-bit float; use a larger unit")),
+                None => {
+                    let mark = if comma { "comma" } else { "point" };
+                    Err(self.error(row, column, &format!("is not a number with a decimal {mark}; use one mark")))
+                }
+            }
+        };
+        rows.iter().map(read).collect()
+    }
+
+    fn has_decimal_comma(&self, column: usize) -> Result<bool> {
+        if let Some(mark) = self.decimal_mark {
+            return Ok(mark == ',');
+        }
+        let survey = self.survey(column);
+        let row = match (survey.first_point, survey.first_comma, survey.first_ambiguous) {
+            // The earlier mark counts, and the later one is then reported.
+            (Some(point), Some(comma), _) => return Ok(comma < point),
+            (None, None, Some(row)) => row,
+            (_, comma, _) => return Ok(comma.is_some()),
+        };
+        match *self.marks_in_use.get_or_init(|| self.find_marks_in_use()) {
+            (true, false) => Ok(false),
+            (false, true) => Ok(true),
+            // Only files with semicolons or decimal commas group thousands with a point.
+            (_, false) if self.separator != b';' && self.get(row, column).contains('.') => Ok(false),
+            _ => {
+                let cause = "could have decimals or a thousands separator, and no other number tells which; \
+                             give the mark with `TableReader::decimal_mark`";
+                Err(self.error(row, column, cause))
+            }
+        }
+    }
+
+    /// Whether any column of numbers clearly has a decimal point, and whether any has a decimal comma.
+    fn find_marks_in_use(&self) -> (bool, bool) {
+        let surveys = (0..self.names.len()).map(|column| self.survey(column)).filter(|survey| survey.words == 0);
+        surveys.fold((false, false), |(point, comma), survey| {
+            (point || survey.first_point.is_some(), comma || survey.first_comma.is_some())
+        })
+    }
+}

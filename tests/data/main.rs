@@ -1,0 +1,46 @@
+//! From a user's files to a trained model: readers, encoders, loaders and `fit`.
+
+mod arrays;
+#[cfg(feature = "download")]
+mod download;
+mod encoder;
+#[cfg(feature = "images")]
+mod images;
+mod loader;
+mod mutations;
+mod tables;
+
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+
+const PENGUINS: &str = include_str!("../../examples/data/penguins.csv");
+
+/// An empty folder of this name, which stays for a look after a failure.
+fn scratch(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("data").join(name);
+    let _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/fixtures").join(name)
+}
+
+fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// An IDX file of bytes.
+fn idx(shape: &[u32], values: &[u8]) -> Vec<u8> {
+    let sizes = shape.iter().flat_map(|size| size.to_be_bytes());
+    [0, 0, 8, shape.len() as u8].into_iter().chain(sizes).chain(values.iter().copied()).collect()
+}
+
+#[track_caller]
+fn assert_refused<T: Debug>(result: soklyn::Result<T>, parts: &[&str]) {
+    let message = result.expect_err(&format!("an error with {parts:?}")).to_string();
+    assert!(parts.iter().all(|part| message.contains(part)), "{parts:?} are not all in: {message}");
+}

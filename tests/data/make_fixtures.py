@@ -1,0 +1,48 @@
+"""Writes the arrays and images in fixtures/ with NumPy and Pillow. Run it from anywhere."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+FOLDER = Path(__file__).parent / "fixtures"
+TYPES = ["u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]
+
+
+def write_arrays() -> None:
+    counting = np.arange(24).reshape(2, 3, 4)
+    # Members are named after their type, byte order and memory order. The signed ones count from -12.
+    members = {
+        f"{code}_{endian}_{order}": np.array(counting - (0 if code[0] == "u" else 12), dtype=mark + code, order=order)
+        for code in TYPES
+        for endian, mark in [("little", "<"), ("big", ">")]
+        for order in ("C", "F")
+    }
+    np.savez_compressed(FOLDER / "types.npz", allow_pickle=False, **members)
+    np.savez(
+        FOLDER / "others.npz",
+        bool=np.array([True, False]),
+        complex=np.asfortranarray([[1 + 2j, 3 + 4j], [5 + 6j, 7 + 8j]]),
+        scalar=np.float32(2.5),
+        empty=np.zeros((0, 3)),
+        pickle=np.array([{}], dtype=object),
+        text=np.array(["a"]),
+        fields=np.zeros(1, dtype=[("a", "i4")]),
+    )
+    np.save(FOLDER / "counting.npy", counting.astype("f4"))
+
+
+def write_images() -> None:
+    # Red on the left and blue on the right, between green edges that a centre crop removes.
+    row = [(0, 255, 0)] * 8 + [(255, 0, 0)] * 8 + [(0, 0, 255)] * 8 + [(0, 255, 0)] * 8
+    image = Image.fromarray(np.array([row] * 16, dtype=np.uint8))
+    image.save(FOLDER / "wide.png")
+    exif = Image.Exif()
+    exif[0x0112] = 6  # As a phone saves it: on its side, with a note to turn it clockwise.
+    image.transpose(Image.Transpose.ROTATE_90).save(FOLDER / "turned.jpg", quality=95, subsampling=0, exif=exif)
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    write_arrays()
+    write_images()
