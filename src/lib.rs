@@ -5,27 +5,38 @@ mod batch;
 pub mod data;
 mod files;
 pub mod layers;
+pub mod loss;
 mod network;
+pub mod optim;
 mod params;
+mod predictor;
+mod schedule;
+mod trainer;
 
 pub use batch::{Batch, D0, D1, D2, D3, D4, Dims, Element, Sample, Samples};
 pub use files::Weights;
 pub use network::Network;
 pub use params::Params;
+pub use predictor::Predictor;
+pub use schedule::Schedule;
 pub use soklyn_runtime::device::Device;
 pub use soklyn_runtime::graph::{Backward, GradientRule, Init, Message, Mode, Param, Sliding, Value};
 pub use soklyn_runtime::scalar::Precision;
 pub use soklyn_runtime::{Error, ErrorKind, Result};
+pub use trainer::{Trainer, TrainerBuilder};
 
 /// Everything that a typical program needs: `use soklyn::prelude::*;`.
 ///
 /// It leaves out [`Error`] and [`Result`], which would hide others of those names.
 pub mod prelude {
     pub use crate::layers::*;
+    pub use crate::loss::*;
+    pub use crate::optim::*;
     pub use crate::{Backward, Init, Message, Mode, Param, Sliding, Value};
     pub use crate::{Batch, D0, D1, D2, D3, D4, Sample};
     pub use crate::{Device, Params, Precision, Weights};
     pub use crate::{Network, network};
+    pub use crate::{Predictor, Schedule, Trainer};
 }
 
 /// What only the code that `network!` writes may use. It can change in any release.

@@ -137,6 +137,16 @@ impl Weights {
         self.tensors.insert(name, tensor);
     }
 
+    /// Keeps bytes that are no parameter, and that loading a network passes over.
+    pub(crate) fn with_blob(mut self, name: &str, bytes: Vec<u8>) -> Self {
+        self.insert(format!("{STATE_PREFIX}{name}"), FileTensor::blob(bytes));
+        self
+    }
+
+    pub(crate) fn blob(&self, name: &str) -> Option<&[u8]> {
+        self.tensor(&format!("{STATE_PREFIX}{name}")).map(FileTensor::bytes)
+    }
+
     pub(crate) fn tensor(&self, name: &str) -> Option<&FileTensor> {
         self.tensors.get(name)
     }

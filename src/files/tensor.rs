@@ -37,6 +37,10 @@ impl FileTensor {
         Self::new(Dtype::I64, shape, counts.iter().map(|&count| i64::from(count).to_le_bytes()).collect())
     }
 
+    pub(super) fn blob(bytes: Vec<u8>) -> Self {
+        Self { dtype: Dtype::U8, shape: vec![bytes.len()], range: 0..bytes.len(), storage: Arc::new(bytes) }
+    }
+
     pub(super) fn dtype(&self) -> Dtype {
         self.dtype
     }

@@ -46,6 +46,10 @@ impl Prediction {
         Ok(Self { runner, places, index_flag })
     }
 
+    pub(crate) fn runner(&mut self) -> &mut Runner {
+        &mut self.runner
+    }
+
     pub(crate) fn program(&self) -> &Program {
         self.runner.program()
     }

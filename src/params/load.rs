@@ -47,7 +47,7 @@ impl Params {
                 Some(Ok(words)) => values.push(words),
                 Some(Err(reason)) => unfit.push(format!("`{name}` {reason}")),
                 // Files from before PyTorch counted batches lack the count, and its strict loading accepts them.
-                None if entry.is_counter() => values.push(vec![0; parameter.shape.elements()]),
+                None if name.ends_with("num_batches_tracked") => values.push(vec![0; parameter.shape.elements()]),
                 None => missing.push(name.as_str()),
             }
         }

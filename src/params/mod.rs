@@ -3,7 +3,10 @@
 mod init;
 mod layout;
 mod load;
+mod state;
 mod write;
+
+pub(crate) use state::Bindings;
 
 use crate::files::Weights;
 use soklyn_runtime::device::{Buffer, Device, Runner};

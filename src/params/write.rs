@@ -74,7 +74,7 @@ impl Params {
     }
 
     /// Writes the stored elements of each. Every write from the host ends here.
-    pub(super) fn store(&self, stored: &[Vec<u32>]) -> Result<()> {
+    pub(crate) fn store(&self, stored: &[Vec<u32>]) -> Result<()> {
         let writes = self.entries.iter().zip(stored).map(|(entry, words)| (&entry.buffer, bytemuck::cast_slice(words)));
         Buffer::write_all(&writes.collect::<Vec<_>>())
     }

@@ -1,0 +1,83 @@
+use super::{Adam, Formula, Now, UpdateRule};
+use soklyn_runtime::graph::Value;
+use std::fmt;
+
+/// Adam with its weight decay kept out of the moments, as `torch.optim.AdamW`.
+///
+/// ```text
+/// w = w·(1 - rate·weight_decay)
+/// ```
+///
+/// Then comes the update of [`Adam`](struct@Adam), without weight decay.
+///
+/// ```
+/// # use soklyn::prelude::*;
+/// # network! { struct Net: [1] -> [1] { Dense(1).bias(false).init(Init::Constant(1.0)) } }
+/// # let device = Device::cpu();
+/// # let net = Net::new(&device, 0)?;
+/// # let (x, y) = (Batch::<1, _>::from_slice(&device, &[1.0])?, Batch::from_slice(&device, &[0.0])?);
+/// // The weight is 1, and its gradient 2.
+/// Trainer::new(&net, Mse, AdamW(0.1).weight_decay(0.5))?.step(&x, &y)?;
+/// assert!((net.params().get("0.weight")?[0] - 0.85).abs() < 1e-4);
+/// # Ok::<(), soklyn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct AdamW {
+    adam: Adam,
+}
+
+/// [`AdamW`](struct@AdamW) at this learning rate, with betas 0.9 and 0.999, eps 1e-8 and weight decay 0.01.
+#[allow(non_snake_case)]
+pub const fn AdamW(rate: f32) -> AdamW {
+    AdamW { adam: Adam(rate).weight_decay(0.01) }
+}
+
+impl AdamW {
+    /// Sets how slowly the means of the gradient and of its square change.
+    pub const fn betas(self, first: f32, second: f32) -> Self {
+        Self { adam: self.adam.betas(first, second) }
+    }
+
+    /// Sets what is added to the divisor.
+    pub const fn eps(self, eps: f32) -> Self {
+        Self { adam: self.adam.eps(eps) }
+    }
+
+    /// Shrinks each weight by this share, times the rate, at every update.
+    pub const fn weight_decay(self, weight_decay: f32) -> Self {
+        Self { adam: self.adam.weight_decay(weight_decay) }
+    }
+
+    /// Divides by the largest second moment so far (AMSGrad).
+    pub const fn amsgrad(self, amsgrad: bool) -> Self {
+        Self { adam: self.adam.amsgrad(amsgrad) }
+    }
+}
+
+impl Formula for AdamW {
+    fn check(&self) -> Result<(), String> {
+        self.adam.check()
+    }
+
+    fn moments(&self) -> &'static [&'static str] {
+        self.adam.moments()
+    }
+
+    fn update<'g>(&self, now: Now<'g>, moments: &mut [Value<'g>]) -> Value<'g> {
+        let decay = self.adam.weight_decay;
+        let weight = if decay == 0.0 { now.weight } else { now.weight * (1.0 - now.rate * decay) };
+        self.adam.weight_decay(0.0).update(Now { weight, ..now }, moments)
+    }
+}
+
+impl fmt::Display for AdamW {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "AdamW({})", self.adam.options())
+    }
+}
+
+impl From<AdamW> for UpdateRule {
+    fn from(adam_w: AdamW) -> Self {
+        Self::new(adam_w.adam.rate, adam_w)
+    }
+}

@@ -1,0 +1,62 @@
+//! [`Predictor`]: a network compiled for prediction, with its output.
+
+use crate::batch::Samples;
+use crate::network::{Network, Prediction};
+use soklyn_runtime::Result;
+use soklyn_runtime::device::Runner;
+use std::fmt;
+
+/// Predicts for batches of up to `N` samples, again and again, without allocating.
+///
+/// It shares the network's parameters, so it sees later training, a whole step at a time. Give each thread its own.
+///
+/// ```
+/// use soklyn::prelude::*;
+///
+/// network! { struct Policy: [3] -> [2] { Dense(16), Tanh, Dense(2) } }
+///
+/// let device = Device::cpu();
+/// let net = Policy::new(&device, 0)?;
+/// let mut predictor = Predictor::new(&net)?;
+/// let (mut state, mut action) = (Batch::<1, D1<3>>::new(&device)?, [0.0; 2]);
+/// for position in [0.1, 0.2] {
+///     state.write(&[position, 0.0, 1.0])?;
+///     predictor.run(&state)?.read(&mut action)?;
+/// }
+/// assert_eq!(net.forward(&state)?.to_vec()?, action);
+/// # Ok::<(), soklyn::Error>(())
+/// ```
+pub struct Predictor<const N: usize, M: Network> {
+    prediction: Prediction,
+    output: <M::Output as Samples>::Batches<N>,
+}
+
+impl<const N: usize, M: Network> Predictor<N, M> {
+    /// Compiles the network in evaluation mode, and sizes every buffer.
+    pub fn new(net: &M) -> Result<Self> {
+        Ok(Self { output: M::Output::allocate(net.device())?, prediction: Prediction::new(net.core(), N)? })
+    }
+
+    /// Predicts, and lends the output until the next run. Several inputs are a tuple of references.
+    pub fn run(&mut self, x: <M::Input as Samples>::Refs<'_, N>) -> Result<&<M::Output as Samples>::Batches<N>> {
+        self.prediction.run(M::Input::raw(x).as_ref(), M::Output::raw_mut(&mut self.output).as_mut())?;
+        Ok(&self.output)
+    }
+
+    /// The kernels of a run, to print: the operations fused into each, and the bytes that it touches.
+    pub fn program(&self) -> impl fmt::Display {
+        self.prediction.program()
+    }
+
+    /// For benchmarks and tests of the kernels.
+    #[doc(hidden)]
+    pub fn runner(&mut self) -> &mut Runner {
+        self.prediction.runner()
+    }
+}
+
+impl<const N: usize, M: Network> fmt::Debug for Predictor<N, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Predictor({}, batches of {N})", std::any::type_name::<M>())
+    }
+}

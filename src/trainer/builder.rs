@@ -1,0 +1,102 @@
+//! [`TrainerBuilder`]: the options that a step is compiled with.
+
+use super::objective::Objective;
+use super::training::Training;
+use super::{Settings, Trainer};
+use crate::optim::UpdateRule;
+use crate::params::Params;
+use crate::schedule::Schedule;
+use soklyn_runtime::Result;
+use soklyn_runtime::scalar::Precision;
+use std::marker::PhantomData;
+
+/// The options of a [`Trainer`]; see [`Trainer::builder`]. [`build`](Self::build) checks them all.
+///
+/// ```
+/// use soklyn::prelude::*;
+///
+/// network! { struct Net: [8] -> [3] { body: { Dense(32), LayerNorm, Relu }, head: Dense(3) } }
+///
+/// let net = Net::new(&Device::cpu(), 0)?;
+/// let trainer: Trainer<64, _, _> = Trainer::builder(&net, CrossEntropy, AdamW(1e-3))
+///     .optimizer_for(&net.params().norms(), AdamW(1e-3).weight_decay(0.0))
+///     .schedule(Schedule::cosine(1000).warm_up(100))
+///     .precision(Precision::Bf16)
+///     .clip_norm(1.0)
+///     .build()?;
+/// assert!((trainer.learning_rate()? - 1e-5).abs() < 1e-9);
+/// # Ok::<(), soklyn::Error>(())
+/// ```
+#[must_use = "call `build` to get a trainer"]
+pub struct TrainerBuilder<const N: usize, M, L> {
+    pub(super) objective: Objective,
+    pub(super) settings: Settings,
+    pub(super) types: PhantomData<fn() -> (M, L)>,
+}
+
+impl<const N: usize, M, L> TrainerBuilder<N, M, L> {
+    /// Rounds the operands of products and convolutions to this format, in which tensor cores are much faster.
+    ///
+    /// Weights, sums, norms and the loss stay `f32`. `F16` scales the loss, starting at 65,536: a step whose gradient
+    /// overflows is skipped and halves the scale, and 2,000 good steps in a row double it.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.settings.precision = precision;
+        self
+    }
+
+    /// Shrinks all gradients together so that their Euclidean norm is at most `limit`.
+    pub fn clip_norm(mut self, limit: f32) -> Self {
+        self.settings.updater.clip_norm = Some(limit);
+        self
+    }
+
+    /// Limits each element of each gradient to `±limit`, before any [`clip_norm`](Self::clip_norm).
+    pub fn clip_value(mut self, limit: f32) -> Self {
+        self.settings.updater.clip_value = Some(limit);
+        self
+    }
+
+    /// Updates after every so many good steps, with their mean gradient, each weighted by its number of rows.
+    pub fn accumulate(mut self, steps: usize) -> Self {
+        self.settings.accumulate = steps;
+        self
+    }
+
+    /// Keeps these parameters as they are. They cost no gradient and no optimizer memory.
+    ///
+    /// A frozen `BatchNorm` uses its running statistics.
+    pub fn freeze(mut self, params: &Params) -> Self {
+        self.settings.frozen.push(params.clone());
+        self
+    }
+
+    /// Trains these parameters with an optimizer of their own. Of two that name a parameter, the later one holds.
+    pub fn optimizer_for(mut self, params: &Params, optimizer: impl Into<UpdateRule>) -> Self {
+        self.settings.groups.push(params.clone());
+        self.settings.updater.rules.push(optimizer.into());
+        self
+    }
+
+    /// Varies the learning rate of every optimizer.
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.settings.updater.schedule = schedule;
+        self
+    }
+
+    /// Seeds dropout and any other random numbers in the step. The default is 0.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.settings.seed = seed;
+        self
+    }
+
+    /// Checks every layer, so that the report of a bad step names the first to give a NaN or an infinity. It is slow.
+    pub fn diagnose(mut self) -> Self {
+        self.settings.diagnose = true;
+        self
+    }
+
+    /// Compiles the step, and sizes every buffer.
+    pub fn build(self) -> Result<Trainer<N, M, L>> {
+        Ok(Trainer { training: Box::new(Training::new(self.objective, self.settings)?), types: PhantomData })
+    }
+}

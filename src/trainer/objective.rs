@@ -1,0 +1,83 @@
+//! A network with its loss, without their types, and the programs that take its batches.
+
+use crate::batch::{RawBatch, SampleType, common_rows};
+use crate::network::Definition;
+use crate::params::{Bindings, Params};
+use soklyn_runtime::Result;
+use soklyn_runtime::compile::{Options, compile};
+use soklyn_runtime::device::Runner;
+use soklyn_runtime::graph::{Graph, Message, Recording, Value};
+use soklyn_runtime::scalar::DType;
+
+type LossFn = dyn for<'g> Fn(&[Value<'g>], &[Value<'g>]) -> Value<'g> + Send + Sync;
+
+/// What is minimised, for batches of up to `capacity` samples.
+pub(super) struct Objective {
+    pub definition: Definition,
+    pub params: Params,
+    pub capacity: usize,
+    pub targets: &'static [SampleType],
+    pub loss: Box<LossFn>,
+}
+
+/// An objective in a graph.
+pub(super) struct Traced<'g> {
+    pub inputs: Vec<Value<'g>>,
+    pub targets: Vec<Value<'g>>,
+    /// A scalar.
+    pub loss: Value<'g>,
+    /// The rows of the batch, as an `f32` scalar.
+    pub rows: Value<'g>,
+    pub feed: Feed,
+}
+
+/// Where the batches go in a program.
+pub(super) struct Feed {
+    rows_word: usize,
+    /// The inputs', then the targets'.
+    slots: Vec<usize>,
+}
+
+impl Objective {
+    pub fn trace<'g>(&self, graph: &'g Graph<'_>) -> Traced<'g> {
+        let rows_word = graph.new_word();
+        let (mut slots, inputs) = self.definition.batches(graph, rows_word, self.capacity);
+        let mut targets = Vec::new();
+        for target in self.targets {
+            slots.push(graph.new_slot());
+            targets.push(graph.batch(slots[slots.len() - 1], rows_word, self.capacity, target.dims, target.dtype));
+        }
+        let outputs = self.definition.trace(&inputs);
+        // After a mistake the outputs have the wrong shapes, which a user's loss need not expect.
+        let mut loss = if graph.has_failed() { graph.constant(0.0) } else { (self.loss)(&outputs, &targets) };
+        if !loss.is_f32() {
+            loss = loss.fail(Message::new("a loss must be f32, not u32"));
+        }
+        let rows = graph.word(rows_word, DType::U32).to_f32();
+        Traced { inputs, targets, loss: loss.mean_all(), rows, feed: Feed { rows_word, slots } }
+    }
+
+    /// Compiles a graph that traced it, and binds all but the batches.
+    pub fn load(&self, recording: &Recording, bindings: &Bindings, options: &Options) -> Result<Runner> {
+        let device = self.params.device();
+        let mut program = compile(&recording.nodes, recording.words, device, options)?;
+        program.row_rules.extend(&recording.row_rules);
+        let mut runner = Runner::new(device, program)?;
+        self.params.bind(&mut runner, &recording.parameters)?;
+        bindings.bind(&mut runner)?;
+        Ok(runner)
+    }
+}
+
+impl Feed {
+    /// Starts a run on these batches, without allocating.
+    pub fn run(&self, runner: &mut Runner, inputs: &[&RawBatch], targets: &[&RawBatch]) -> Result<()> {
+        common_rows(inputs)?;
+        common_rows(targets)?;
+        runner.set_word(self.rows_word, common_rows(&[inputs[0], targets[0]])? as u32);
+        for (&slot, batch) in self.slots.iter().zip(inputs.iter().chain(targets)) {
+            runner.bind(slot, &batch.buffer)?;
+        }
+        runner.run()
+    }
+}
