@@ -170,8 +170,8 @@ impl Network {
 const NETWORKS: [(usize, &[usize]); 6] = [
     (150, &[3, 32, 32, 2]),
     (70, &[17, 21, 10]),
-    (3000, &[2, 64, 64, 64, 64, 3]),
     (1, &[17, 40, 6]),
+    (3000, &[2, 64, 64, 64, 64, 3]),
     (777, &[5, 70, 33, 1, 7]),
     (2500, &[1, 9, 130, 12]),
 ];
@@ -192,7 +192,7 @@ pub fn chain_prediction(target: &Target) {
 }
 
 pub fn chain_training(target: &Target) {
-    check_networks(target, Precision::F32, &NETWORKS[..target.either(NETWORKS.len(), 2)], true);
+    check_networks(target, Precision::F32, &NETWORKS[..target.either(NETWORKS.len(), 3)], true);
 }
 
 /// A norm whose result is also an output, two loops that each write part of a tensor, and a layer on part of that.

@@ -25,7 +25,8 @@ pub fn launches(form: &Form, layout: &Layout, target: &Target) -> Option<Vec<Lau
         let (pointer, dtype) = (slot_name(layout, id), form.dtype(id));
         let element = format!("IN_SHARED {}*", storage_type(dtype));
         declarations += &format!("{element} const {pointer} = ({element})(memory + {});\n", slot.bytes.start / 4);
-        let pitch = if form.tiles.contains_key(&id) { slot.pitch } else { 0 };
+        // An access that has no row strides is not guarded by row, so it must stay on the first.
+        let pitch = if form.tiles.contains_key(&id) && form.rows.capacity > 1 { slot.pitch } else { 0 };
         source.keep_local(id, Local { pointer, first_row: "first_row".into(), pitch, dtype });
     }
     let copy = |(&id, weight)| copy_weight(&mut source, weight, &slot_name(layout, id), &layout.slots[&id]);

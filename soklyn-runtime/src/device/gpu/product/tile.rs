@@ -91,7 +91,7 @@ impl Tile {
             (Precision::F32, 4096..8192) => [8, 4],
             (Precision::F32, 8192..) => [8, 8],
             _ if precision == Precision::F32 || rows < 16 || cols < 16 => return None,
-            (_, 16384..) => [64, 32],
+            (_, 8192..) => [64, 32],
             _ => [rows.min(32), cols.min(32)],
         };
         let along_terms = [problem.a.along_terms, problem.b.along_terms];
