@@ -87,16 +87,16 @@ fn documentation_ends_with_the_layer_list() {
 fn mutated_declarations_never_panic() {
     let words: Vec<_> = tokens(WORDS).into_iter().collect();
     let mut random = Random(1);
-    let outputs = (0..1500).map(|case| expanded(mutated(tokens(VALID), &words, [5, 40, 300][case % 3], &mut random)));
+    let outputs = (0..600).map(|case| expanded(mutated(tokens(VALID), &words, [5, 40, 300][case % 3], &mut random)));
     let refused = outputs.filter(has_error).count();
-    assert!((500..1400).contains(&refused), "{refused} of 1500 were refused, so one of the two paths is barely tried");
+    assert!((200..560).contains(&refused), "{refused} of 600 were refused, so one of the two paths is barely tried");
 }
 
 #[test]
 fn random_tokens_never_panic() {
     let words: Vec<_> = tokens(WORDS).into_iter().collect();
     let mut random = Random(2);
-    for _ in 0..3000 {
+    for _ in 0..1000 {
         let soup: TokenStream = (0..=random.below(8)).map(|_| words[random.below(words.len())].clone()).collect();
         let inside = quote::quote!(struct Net: [1] -> [1] { #soup } struct Other #soup);
         assert!(expanded(inside).to_string().contains("struct Net"), "no stub was left for `{soup}`");

@@ -54,6 +54,11 @@ impl BatchNorm {
         let running_mean = x.declare(Param::new("running_mean", &[count], Init::Constant(0.0)).statistic());
         let running_var = x.declare(Param::new("running_var", &[count], Init::Constant(1.0)).statistic());
         let batches = x.declare(Param::counter("num_batches_tracked"));
+        if x.graph().is_checking() {
+            // Nothing below can fail or change the shape, and a compile-time check of a deep network would spend
+            // most of its time there.
+            return x;
+        }
 
         let x = channels::to_last(x);
         if !x.is_training() || (weight_is_frozen && bias_is_frozen) {

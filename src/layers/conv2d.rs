@@ -1,6 +1,6 @@
 use super::weights::{WeightOptions, weight_options};
 use super::window::{dilation_options, window_options};
-use super::{PaddingMode, channels, require};
+use super::{PaddingMode, require};
 use crate::{Sliding, Value};
 
 /// `y[o] = Σᵢ weight[o, i] ⋆ x[i] + bias[o]`, where `⋆` is cross-correlation: `[C, H, W]` to `[out, H', W']`.
@@ -61,6 +61,6 @@ impl Conv2d {
         }
         let weight = self.weights.weight(x, &[out, x.dim(0) / groups, height, width], &[2, 3, 1, 0]);
         let (x, sliding) = self.padding_mode.apply(x, self.sliding);
-        channels::to_first(self.weights.biased(channels::to_last(x.conv2d(weight, sliding, groups)), weight))
+        self.weights.biased_channels(x.conv2d(weight, sliding, groups), weight)
     }
 }

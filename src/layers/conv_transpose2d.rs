@@ -1,6 +1,6 @@
+use super::require;
 use super::weights::{WeightOptions, weight_options};
 use super::window::{dilation_options, window_options};
-use super::{channels, require};
 use crate::{Sliding, Value};
 
 /// The transpose of a convolution: each pixel adds a scaled kernel to the result. `[C, H, W]` to `[out, H', W']`.
@@ -66,6 +66,6 @@ impl ConvTranspose2d {
         }
         let weight = self.weights.weight(x, &[x.dim(0), out / groups, height, width], &[2, 3, 1, 0]);
         let y = x.conv_transpose2d(weight, self.sliding, groups, self.output_padding);
-        channels::to_first(self.weights.biased(channels::to_last(y), weight))
+        self.weights.biased_channels(y, weight)
     }
 }

@@ -1,8 +1,4 @@
-//! The built-in layers. Each is a constant value with builder methods, and a `const fn trace` from [`Value`] to
-//! [`Value`]. A layer of your own is written in the same way.
-//!
-//! [`Value`]: crate::Value
-
+#![doc = include_str!("../../docs/layers.md")]
 // A layer is made by a function or a constant with the name of its type.
 #![allow(non_snake_case, non_upper_case_globals)]
 

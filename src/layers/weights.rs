@@ -1,5 +1,6 @@
 //! What the layers with a weight and a bias share.
 
+use super::channels;
 use crate::{Init, Message, Param, Value};
 
 /// The options of a weight and its bias.
@@ -22,6 +23,11 @@ impl WeightOptions {
             x.fail(Message::new("a penalty is ").decimal(penalty).text("; it must be finite and at least 0"));
         }
         x.declare(Param::new("weight", shape, self.init).stored(stored).penalties(self.l1, self.l2))
+    }
+
+    /// Declares `bias` if there is one, and adds it along the first axis.
+    pub const fn biased_channels<'g>(&self, y: Value<'g>, weight: Value<'g>) -> Value<'g> {
+        if self.has_bias { channels::to_first(self.biased(channels::to_last(y), weight)) } else { y }
     }
 
     /// Declares `bias` if there is one, and adds it along the last axis.

@@ -3,7 +3,7 @@
 //! The value's type is a hidden enum of one variant, which holds the arguments and has the layer list as a method.
 
 use super::body::{Body, Site, passed};
-use super::{conditions, listing, local};
+use super::{conditions, early_check, listing, local, params};
 use crate::syntax::{Head, Network, Port};
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{format_ident, quote, quote_spanned};
@@ -83,6 +83,7 @@ impl Expander<'_> {
         let (value, inputs, tracker) = (local("value"), local("inputs"), local("sites"));
         let (network, title) = (quote!(<#name #generic_arguments as #soklyn::Network>), name.to_string());
 
+        let params = params(name, quote!(#generic_arguments), soklyn);
         let variant = |fields: Vec<TokenStream>| match fields.is_empty() {
             true => quote!(Self::#name),
             false => quote!(Self::#name(#(#fields),*)),
@@ -125,7 +126,7 @@ impl Expander<'_> {
 
                 // Naming `PARAMS`, here and below, is what checks a generic network.
                 fn definition(self) -> #soklyn::__private::Definition {
-                    let _ = #network::PARAMS;
+                    let _ = #params;
                     #soklyn::__private::Definition::new(#title, Self::INPUTS, Self::OUTPUTS, move |#inputs| {
                         self.layers(#inputs, &#soklyn::__private::Sites::new()).to_vec()
                     })
@@ -133,7 +134,7 @@ impl Expander<'_> {
 
                 /// Applies the network as a layer.
                 pub const fn trace(self, #value: #soklyn::Value<'_>) -> #soklyn::Value<'_> {
-                    let _ = #network::PARAMS;
+                    let _ = #params;
                     let #value = #soklyn::__private::nested_input(#value, #title, Self::INPUTS, Self::OUTPUTS);
                     let #value = self.layers(&[#value; #input_count], &#soklyn::__private::Sites::new())[0];
                     #soklyn::__private::output(#value, &Self::OUTPUTS[0])
@@ -146,9 +147,9 @@ impl Expander<'_> {
         let (Head { name, generics, .. }, soklyn, layer) = (self.head, self.soklyn, &self.layer);
         let (parameters, generic_arguments, _) = generics.split_for_impl();
         let layer = quote!(<#layer #generic_arguments>);
-        // An error in the place of a type silences every later complaint about that type.
+        // An error in the place of a size silences every later complaint about the type that holds it.
         let (input, output) = match &self.error {
-            Some(error) => (error.clone(), quote!(Self::Input)),
+            Some(error) => (quote!(#soklyn::Sample<#soklyn::D1<{ #error }>>), quote!(Self::Input)),
             None => (self.samples(&self.network.inputs), self.samples(&self.network.outputs)),
         };
         let (check, core) = (self.check(&layer, sites), local("core"));
@@ -235,10 +236,7 @@ impl Expander<'_> {
         }]
     }
 
-    /// Makes `cargo check` evaluate the check, which it does only for a constant that is not generic.
     fn early_check(&self) -> Vec<TokenStream> {
-        let (name, soklyn) = (&self.head.name, self.soklyn);
-        let is_concrete = self.head.generics.params.is_empty();
-        is_concrete.then(|| quote!(const _: usize = <#name as #soklyn::Network>::PARAMS;)).into_iter().collect()
+        self.head.generics.params.is_empty().then(|| early_check(&self.head.name, self.soklyn)).into_iter().collect()
     }
 }

@@ -24,20 +24,40 @@ impl<const N: usize> Message<N> {
 
     /// Appends text.
     pub const fn text(mut self, text: &str) -> Self {
-        let mut len = if text.len() < N - self.len { text.len() } else { N - self.len };
-        while !text.is_char_boundary(len) {
-            len -= 1;
-        }
-        let free = self.bytes.split_at_mut(self.len).1;
-        free.split_at_mut(len).0.copy_from_slice(text.as_bytes().split_at(len).0);
-        self.len += len;
+        self.push(text);
         self
     }
 
+    /// Appends what fits of a text, and says whether that was all.
+    ///
+    /// Every name in a network goes through here. The compile-time interpreter takes longer over one slice method,
+    /// with its nested checks, than over this loop for a short label.
+    pub(super) const fn push(&mut self, text: &str) -> bool {
+        let (mut rest, mut whole_characters) = (text.as_bytes(), self.len);
+        while let [byte, tail @ ..] = rest {
+            if *byte & 0xc0 != 0x80 {
+                whole_characters = self.len;
+            }
+            if self.len == N {
+                self.len = whole_characters;
+                return false;
+            }
+            self.bytes[self.len] = *byte;
+            self.len += 1;
+            rest = tail;
+        }
+        true
+    }
+
     /// Appends a number.
-    pub const fn number(self, number: usize) -> Self {
-        let leading = if number >= 10 { self.number(number / 10) } else { self };
-        leading.text("0123456789".split_at(number % 10).1.split_at(1).0)
+    pub const fn number(mut self, number: usize) -> Self {
+        self.push_number(number);
+        self
+    }
+
+    pub(super) const fn push_number(&mut self, number: usize) -> bool {
+        const DIGITS: [&str; 10] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"];
+        (number < 10 || self.push_number(number / 10)) && self.push(DIGITS[number % 10])
     }
 
     /// Appends a float, to about six digits.
@@ -83,8 +103,32 @@ impl<const N: usize> Message<N> {
 
     /// The text so far.
     pub const fn as_str(&self) -> &str {
-        // SAFETY: `text` copies whole characters, and `truncated` is only given earlier lengths.
+        // SAFETY: `push` keeps only whole characters, and `truncated` is only given earlier lengths.
         unsafe { str::from_utf8_unchecked(self.bytes.split_at(self.len).0) }
+    }
+
+    /// Its length in bytes.
+    pub(super) const fn len(&self) -> usize {
+        self.len
+    }
+
+    /// FNV-1a.
+    pub(super) const fn hash(&self) -> u32 {
+        let (mut hash, mut at) = (0u64, 0);
+        while at < self.len {
+            hash = ((hash ^ self.bytes[at] as u64) * 0x0100_0193) & 0xffff_ffff;
+            at += 1;
+        }
+        hash as u32
+    }
+
+    /// Equality, for `const fn`s. Names differ most often at their ends, so it starts there.
+    pub(super) const fn same(&self, other: &Self) -> bool {
+        let mut left = self.len;
+        while left > 0 && self.bytes[left - 1] == other.bytes[left - 1] {
+            left -= 1;
+        }
+        left == 0 && self.len == other.len
     }
 
     pub(super) const fn truncated(mut self, earlier_len: usize) -> Self {

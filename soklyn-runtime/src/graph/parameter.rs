@@ -132,6 +132,6 @@ impl Parameter {
     /// The type of its memory.
     pub const fn stored_type(&self) -> Type {
         let dtype = if matches!(self.role, Role::Counter) { DType::U32 } else { DType::F32 };
-        Type::fixed(dtype, self.shape.permuted(&self.stored))
+        Type::fixed(dtype, if self.shape.rank() < 2 { self.shape } else { self.shape.permuted(&self.stored) })
     }
 }

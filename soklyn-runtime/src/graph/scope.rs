@@ -3,6 +3,8 @@
 use super::{Graph, Message, Name, NodeId, Op, Order, Param, Parameter, Shape, Type, Value};
 use crate::scalar::DType;
 
+const NAME_TOO_LONG: &str = "a name has more than 128 bytes; use shorter labels";
+
 /// A traced layer, as a summary lists it.
 #[derive(Clone, Copy, Debug)]
 pub struct Layer {
@@ -33,14 +35,17 @@ pub struct Scope {
 impl Graph<'_> {
     /// Adds a segment to the names of what is traced next.
     pub const fn enter(&self, segment: &str) -> Scope {
-        let path_len = self.path.get().as_str().len();
-        self.path.replace(self.qualified(segment));
-        Scope { path_len, trained_elements: self.trained_elements() }
+        let outer = self.path.replace(self.qualified(segment));
+        Scope { path_len: outer.len(), trained_elements: self.trained_elements() }
     }
 
     /// Adds a number as a segment.
     pub const fn enter_position(&self, position: usize) -> Scope {
-        self.enter(Message::<20>::EMPTY.number(position).as_str())
+        let mut path = self.qualified("");
+        if !path.push_number(position) {
+            self.fail(Message::new(NAME_TOO_LONG));
+        }
+        Scope { path_len: self.path.replace(path).len(), trained_elements: self.trained_elements() }
     }
 
     /// Ends a segment, and lists it as a layer written as `text`.
@@ -54,32 +59,19 @@ impl Graph<'_> {
     }
 
     const fn qualified(&self, segment: &str) -> Name {
-        let path = self.path.get();
-        let prefix = if path.as_str().is_empty() { path } else { path.text(".") };
-        let name = prefix.text(segment);
-        if name.as_str().len() < prefix.as_str().len() + segment.len() {
-            self.fail(Message::new("a name has more than 128 bytes; use shorter labels"));
+        let mut name = self.path.get();
+        if !((name.len() == 0 || name.push(".")) && name.push(segment)) {
+            self.fail(Message::new(NAME_TOO_LONG));
         }
         name
     }
 
     /// The cell of `names` that holds this name's parameter, or the empty one where it would go.
-    const fn name_cell(&self, name: &str) -> usize {
-        let (mut hash, mut rest) = (0u32, name.as_bytes());
-        while let [byte, tail @ ..] = rest {
-            (hash, rest) = ((hash ^ *byte as u32).wrapping_mul(0x0100_0193), tail);
-        }
-        let mut cell = hash as usize % self.names.len();
-        while let Some(known) = self.parameter_in(cell) {
-            let (mut a, mut b) = (known.name.as_str().as_bytes(), name.as_bytes());
-            while let ([a_head @ .., x], [b_head @ .., y]) = (a, b)
-                && *x == *y
-            {
-                (a, b) = (a_head, b_head);
-            }
-            if a.is_empty() && b.is_empty() {
-                break;
-            }
+    const fn name_cell(&self, name: &Name) -> usize {
+        let mut cell = name.hash() as usize % self.names.len();
+        while let Some(known) = self.parameter_in(cell)
+            && !known.name.same(name)
+        {
             cell = (cell + 1) % self.names.len();
         }
         cell
@@ -91,14 +83,15 @@ impl Graph<'_> {
 
     /// The parameter with this full name, if one has been declared.
     pub const fn parameter_named(&self, name: &str) -> Option<Value<'_>> {
-        match self.parameter_in(self.name_cell(name)) {
+        match self.parameter_in(self.name_cell(&Name::EMPTY.text(name))) {
             Some(parameter) => Some(self.parameter_value(&parameter)),
             None => None,
         }
     }
 
     const fn parameter_value(&self, parameter: &Parameter) -> Value<'_> {
-        Value::new(self, parameter.node, parameter.stored_type()).permuted(parameter.stored.inverse())
+        let stored = Value::new(self, parameter.node, parameter.stored_type());
+        if parameter.shape.rank() < 2 { stored } else { stored.permuted(parameter.stored.inverse()) }
     }
 
     /// Whether the parameter declared last is kept from training.
@@ -124,7 +117,7 @@ impl Graph<'_> {
         if self.has_failed() {
             return self.constant(0.0);
         }
-        let cell = self.name_cell(name.as_str());
+        let cell = self.name_cell(&name);
         if self.names[cell].get() != 0 {
             self.fail(Message::new("two parameters are named `").text(name.as_str()).text("`; change a label"));
         }

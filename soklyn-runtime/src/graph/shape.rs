@@ -24,8 +24,12 @@ impl Shape {
         if dims.len() > MAX_RANK {
             return None;
         }
-        let mut shape = Self { dims: [1; MAX_RANK], rank: dims.len() };
-        shape.dims.split_at_mut(dims.len()).0.copy_from_slice(dims);
+        // At compile time, this loop is faster than `copy_from_slice`.
+        let (mut shape, mut rest) = (Self::SCALAR, dims);
+        while let [size, tail @ ..] = rest {
+            shape.dims[shape.rank] = *size;
+            (shape.rank, rest) = (shape.rank + 1, tail);
+        }
         Some(shape)
     }
 

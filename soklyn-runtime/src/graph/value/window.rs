@@ -212,7 +212,13 @@ impl Value<'_> {
 
     const fn convolved(self, weight: Self, pass: ConvPass, window: Window, groups: usize, channels: usize) -> Self {
         let [height, width] = if matches!(pass, ConvPass::Forward) { window.output } else { window.input };
-        let ty = Type { shape: Shape::of([self.ty.shape.dim(0), height, width, channels]), ..self.ty };
+        let images = self.ty.shape.dim(0);
+        if self.graph.is_checking() {
+            // Only the shape matters, and permutations are slow at compile time.
+            let ty = Type { shape: Shape::of([images, channels, height, width]), ..self.ty };
+            return self.derive(Op::Conv { pass, window, groups }, &[], ty);
+        }
+        let ty = Type { shape: Shape::of([images, height, width, channels]), ..self.ty };
         let operands = [self.permuted(CHANNELS_LAST).id, weight.filled().permuted(TAPS_FIRST).id];
         let result = self.derive(Op::Conv { pass, window, groups }, &operands, ty);
         if self.graph.has_failed() { self } else { result.permuted(CHANNELS_FIRST) }
