@@ -1,0 +1,193 @@
+#!/usr/bin/env python3
+"""Write expected.safetensors: what PyTorch, in float64, gives for the networks in pytorch.rs.
+
+    pip install torch safetensors
+    tests/layers/expected.py
+
+For each network the file holds its first state, a batch, a prediction, and its state after one SGD step on the
+Huber loss. Every network starts with an `Offset`, whose step shows the gradient of the input.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.nn import functional
+
+ROWS = 3
+EDGES = [0.0, 100.0, -100.0, 1e4, -1e4, 0.5, -1.5, 3.0]
+
+
+class Offset(nn.Module):
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.offset = nn.Parameter(torch.zeros(shape))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.offset
+
+
+class Apply(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x)
+
+
+class Merge(nn.Sequential):
+    """Joins what its layers give with what they were given."""
+
+    def __init__(self, join: Callable[[Tensor, Tensor], Tensor], *layers: nn.Module) -> None:
+        super().__init__(*layers)
+        self.join = join
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.join(super().forward(x), x)
+
+
+class Branches(nn.Sequential):
+    """Gives each layer the same input, and joins their results, the last first."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([layer(x) for layer in reversed(list(self))], 1)
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, channels: int, out: int, stride: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = nn.Conv2d(channels, out, 3, stride, 1, bias=False), nn.BatchNorm2d(out)
+        self.conv2, self.bn2 = nn.Conv2d(out, out, 3, 1, 1, bias=False), nn.BatchNorm2d(out)
+        self.downsample = nn.Sequential()
+        if stride != 1 or channels != out:
+            self.downsample.extend([nn.Conv2d(channels, out, 1, stride, bias=False), nn.BatchNorm2d(out)])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu(self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x))
+
+
+class Snake(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.alpha = nn.Parameter(torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + torch.sin(self.alpha * x) ** 2 / self.alpha
+
+
+def padded(sides: tuple[int, ...], mode: str, layer: nn.Module) -> nn.Module:
+    """`layer` under its own names, on an input padded as `functional.pad` does: the last axis first."""
+    layer.register_forward_pre_hook(lambda _, inputs: functional.pad(inputs[0], sides, mode))
+    return layer
+
+
+def networks() -> dict[str, tuple[tuple[int, ...], list[nn.Module]]]:
+    """The shape of each network's input, and its layers."""
+    activations = [nn.ReLU(), nn.LeakyReLU(0.1), nn.Sigmoid(), nn.Tanh(), nn.SiLU(), nn.Mish(), nn.GELU()]
+    activations += [nn.GELU("tanh"), nn.Softmax(-1)]
+    return {
+        "activations": ((8,), [Branches(*(nn.Sequential(Offset(8), layer) for layer in activations))]),
+        "dense": ((2, 5), [nn.Linear(5, 7), Snake(7), nn.Linear(7, 3, bias=False), nn.Softmax(-1)]),
+        "row_norms": (
+            (2, 6),
+            [nn.LayerNorm(6), nn.RMSNorm(6, 2**-23), nn.LayerNorm(6, 0.5, bias=False), nn.RMSNorm(6, 0.25)],
+        ),
+        "vector_norms": ((6,), [nn.BatchNorm1d(6), nn.GroupNorm(2, 6), nn.BatchNorm1d(6, 0.5, 0.75)]),
+        "image_norms": ((4, 3, 2), [nn.BatchNorm2d(4), nn.GroupNorm(2, 4, 0.5), nn.GroupNorm(4, 4)]),
+        "conv2d": (
+            (2, 9, 8),
+            [
+                nn.Conv2d(2, 3, 3, stride=2, padding=2, dilation=2),
+                nn.Conv2d(3, 4, (2, 3), stride=(1, 2), padding=(0, 2), dilation=(2, 1), bias=False),
+                padded((0, 1, 2, 0), "constant", nn.Conv2d(4, 2, 2)),
+            ],
+        ),
+        "groups": ((4, 4, 3), [nn.Conv2d(4, 6, 2, groups=2), nn.Conv2d(6, 12, 3, padding=1, groups=6)]),
+        "padding_modes": (
+            (2, 4, 3),
+            [
+                padded((2, 0, 1, 3), "reflect", nn.Conv2d(2, 3, 3)),
+                nn.Conv2d(3, 2, 3, stride=2, padding=(1, 4), padding_mode="replicate"),
+            ],
+        ),
+        "conv1d": (
+            (4, 11),
+            [
+                nn.Conv1d(4, 6, 3, stride=2, padding=1, groups=2),
+                nn.BatchNorm1d(6),
+                padded((2, 0), "constant", nn.Conv1d(6, 3, 2, dilation=2, bias=False)),
+                nn.Conv1d(3, 2, 3, padding=2, padding_mode="reflect"),
+                Apply(lambda x: x.mean(-1)),
+            ],
+        ),
+        "conv_transpose2d": (
+            (3, 2, 2),
+            [
+                nn.ConvTranspose2d(3, 4, 3, stride=2, padding=1, output_padding=1),
+                nn.ConvTranspose2d(4, 2, (2, 3), (1, 3), (1, 2), (0, 2), groups=2, bias=False, dilation=(2, 1)),
+            ],
+        ),
+        "max_pool2d": (
+            (2, 13, 16),
+            [
+                nn.MaxPool2d(2),
+                nn.MaxPool2d(3, 2, 1),
+                nn.MaxPool2d((2, 2), (1, 1), dilation=(1, 2)),
+                nn.MaxPool2d((2, 1)),
+            ],
+        ),
+        "avg_pool2d": ((2, 9, 12), [nn.AvgPool2d(2), nn.AvgPool2d(3, 1, 1), nn.AvgPool2d((2, 3), (2, 1), (1, 0))]),
+        "upsample": ((2, 2, 1), [nn.Upsample(scale_factor=2), nn.Upsample(scale_factor=3, mode="bilinear")]),
+        "shapes": (
+            (2, 3, 4),
+            [Apply(lambda x: x.permute(0, 3, 1, 2)), nn.Conv2d(4, 3, 1), nn.Flatten(), nn.Unflatten(1, (2, 9))],
+        ),
+        "merges": (
+            (2, 2, 3),
+            [
+                Merge(lambda y, x: torch.cat([y, x], 1), nn.Conv2d(2, 3, 1)),
+                Merge(torch.mul, Apply(lambda x: x.mean((2, 3))), nn.Sigmoid(), nn.Unflatten(1, (5, 1, 1))),
+                Merge(torch.add, nn.Tanh()),
+                Merge(lambda y, x: torch.cat([y, x], -1), nn.Linear(3, 1)),
+            ],
+        ),
+        "residual": ((3, 5, 5), [BasicBlock(3, 3, 1), BasicBlock(3, 4, 2), Apply(lambda x: x.mean((2, 3)))]),
+    }
+
+
+def trained(name: str, shape: tuple[int, ...], layers: list[nn.Module]) -> dict[str, Tensor]:
+    model = nn.Sequential(Offset(*shape), *layers)
+    for key, value in model.state_dict().items():
+        if value.dim() == 1 and "offset" not in key:  # norms start at 0 and 1, which would hide mistakes
+            value.add_(torch.rand_like(value) / 2)
+    start = OrderedDict((key, value.clone()) for key, value in model.state_dict().items())
+    x = torch.tensor([EDGES] * ROWS) if name == "activations" else torch.randn(ROWS, *shape)
+    prediction = model.double().eval()(x.double())
+    # At the edges the targets are far off, so that the loss has a slope of exactly 1.
+    target = torch.full(prediction.shape, -1e5) if name == "activations" else torch.randn(prediction.shape)
+    functional.huber_loss(model.train()(x.double()), target.double()).backward()
+    torch.optim.SGD(model.parameters(), lr=prediction[0].numel()).step()
+    states = {
+        f"{when}.{key}": value
+        for when, state in (("start", start), ("end", model.state_dict()))
+        for key, value in state.items()
+    }
+    return {"x": x, "target": target, "prediction": prediction} | states
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    tensors = {
+        f"{name}.{key}": (value.float() if value.is_floating_point() else value).detach().contiguous()
+        for name, (shape, layers) in networks().items()
+        for key, value in trained(name, shape, layers).items()
+    }
+    save_file(tensors, Path(__file__).with_name("expected.safetensors"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+//! Every layer and option against PyTorch: a prediction, and one step, on a short batch. See `expected.py`.
+
+use crate::common::{assert_close, on_every_device};
+use safetensors::{Dtype, SafeTensors};
+use soklyn::prelude::*;
+use soklyn::{Dims, Result, Weights};
+use std::collections::BTreeSet;
+
+const EXPECTED: &[u8] = include_bytes!("expected.safetensors");
+const TOLERANCE: f32 = 2e-4;
+
+/// Adds a parameter that starts at 0, so that its step shows the gradient of the input.
+#[derive(Clone, Copy)]
+struct Offset;
+
+impl Offset {
+    const fn trace(self, x: Value) -> Value {
+        x.add(x.param("offset", x.shape(), Init::Constant(0.0)))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Snake;
+
+impl Snake {
+    const fn trace(self, x: Value) -> Value {
+        let a = x.param("alpha", &[x.dim(-1)], Init::Constant(1.0));
+        x.add(a.mul(x).sin().square().div(a))
+    }
+}
+
+network! {
+    block BasicBlock(out: usize, stride: usize) {
+        as x,
+        residual {
+            conv1: Conv2d(out, 3).stride(stride).padding(1).bias(false), bn1: BatchNorm, Relu,
+            conv2: Conv2d(out, 3).padding(1).bias(false), bn2: BatchNorm,
+        } shortcut {
+            if stride != 1 || x.dim(0) != out {
+                downsample: { Conv2d(out, 1).stride(stride).bias(false), BatchNorm }
+            }
+        },
+        Relu,
+    }
+}
+
+macro_rules! cases {
+    ($($name:ident: $input:tt -> $output:tt { $($layers:tt)* })*) => {
+        $(fn $name(device: &Device) -> Result<()> {
+            network! { struct Net: $input -> $output { Offset, $($layers)* } }
+            check::<Net, _, _>(device, stringify!($name))
+        })*
+        on_every_device!($($name),*);
+    };
+}
+
+cases! {
+    // At 0, ±100 and ±1e4.
+    activations: [8] -> [72] {
+        as x,
+        {
+            { Offset, Relu }, as all,
+            from x, { Offset, LeakyRelu(0.1), Concat(all) }, as all,
+            from x, { Offset, Sigmoid, Concat(all) }, as all,
+            from x, { Offset, Tanh, Concat(all) }, as all,
+            from x, { Offset, Silu, Concat(all) }, as all,
+            from x, { Offset, Mish, Concat(all) }, as all,
+            from x, { Offset, Gelu, Concat(all) }, as all,
+            from x, { Offset, Gelu.tanh(), Concat(all) }, as all,
+            from x, { Offset, Softmax, Concat(all) },
+        }
+    }
+    dense: [2, 5] -> [2, 3] { Dense(7), Snake, Dense(3).bias(false), Softmax }
+    row_norms: [2, 6] -> [2, 6] { LayerNorm, RmsNorm, LayerNorm.eps(0.5).bias(false), RmsNorm.eps(0.25) }
+    vector_norms: [6] -> [6] { BatchNorm, GroupNorm(2), BatchNorm.eps(0.5).momentum(0.75) }
+    image_norms: [4, 3, 2] -> [4, 3, 2] { BatchNorm, GroupNorm(2).eps(0.5), GroupNorm(4) }
+    conv2d: [2, 9, 8] -> [2, 4, 3] {
+        Conv2d(3, 3).stride(2).padding(2).dilation(2),
+        Conv2d(4, 1).kernel_hw(2, 3).stride_hw(1, 2).padding_hw(0, 2).dilation_hw(2, 1).bias(false),
+        Conv2d(2, 2).pads(2, 0, 0, 1),
+    }
+    groups: [4, 4, 3] -> [12, 3, 2] { Conv2d(6, 2).groups(2), Conv2d(12, 3).padding(1).groups(6) }
+    padding_modes: [2, 4, 3] -> [2, 3, 5] {
+        Conv2d(3, 3).pads(1, 2, 3, 0).padding_mode(PaddingMode::Reflect),
+        Conv2d(2, 3).stride(2).padding_hw(1, 4).padding_mode(PaddingMode::Replicate),
+    }
+    conv1d: [4, 11] -> [2] {
+        Conv1d(6, 3).stride(2).padding(1).groups(2),
+        BatchNorm,
+        Conv1d(3, 2).dilation(2).pads(2, 0).bias(false),
+        Conv1d(2, 3).padding(2).padding_mode(PaddingMode::Reflect),
+        GlobalAvgPool,
+    }
+    conv_transpose2d: [3, 2, 2] -> [2, 4, 10] {
+        ConvTranspose2d(4, 3).stride(2).padding(1).output_padding(1),
+        ConvTranspose2d(2, 1)
+            .kernel_hw(2, 3).stride_hw(1, 3).padding_hw(1, 2).output_padding_hw(0, 2)
+            .groups(2).bias(false).dilation_hw(2, 1),
+    }
+    max_pool2d: [2, 13, 16] -> [2, 1, 2] {
+        MaxPool2d(2),
+        MaxPool2d(3).stride(2).padding(1),
+        MaxPool2d(2).stride(1).dilation_hw(1, 2),
+        MaxPool2d(1).kernel_hw(2, 1),
+    }
+    avg_pool2d: [2, 9, 12] -> [2, 3, 4] {
+        AvgPool2d(2),
+        AvgPool2d(3).stride(1).padding(1),
+        AvgPool2d(1).kernel_hw(2, 3).stride_hw(2, 1).padding_hw(1, 0),
+    }
+    upsample: [2, 2, 1] -> [2, 12, 6] { Upsample(2), Upsample(3).bilinear() }
+    shapes: [2, 3, 4] -> [2, 9] { Permute([2, 0, 1]), Conv2d(3, 1), Flatten, Reshape([2, 9]) }
+    merges: [2, 2, 3] -> [5, 2, 4] {
+        { as x, Conv2d(3, 1), Concat(x) },
+        { as x, GlobalAvgPool, Sigmoid, Reshape([5, 1, 1]), Mul(x) },
+        { as x, Tanh, Add(x) },
+        { as x, Dense(1), Concat(x).axis(-1) },
+    }
+    residual: [3, 5, 5] -> [4] { BasicBlock(3, 1), BasicBlock(4, 2), GlobalAvgPool }
+}
+
+fn check<M, X: Dims, Y: Dims>(device: &Device, case: &str) -> Result<()>
+where
+    M: Network<Input = Sample<X>, Output = Sample<Y>>,
+{
+    let file = SafeTensors::deserialize(EXPECTED).unwrap();
+    let tensor = |name: &str| values(&file, &format!("{case}.{name}"));
+    let net = M::new(device, 0)?;
+    let (start, end) = (net.params().prefixed(&format!("{case}.start")), format!("{case}.end"));
+    start.load_weights(&Weights::from_bytes(EXPECTED)?)?;
+
+    let x = Batch::<4, X>::from_slice(device, &tensor("x"))?;
+    assert_close("the prediction", &net.forward(&x)?.to_vec()?, &tensor("prediction"), TOLERANCE);
+
+    let rate = Y::DIMS.iter().product::<usize>() as f32;
+    Trainer::new(&net, Huber(1.0), Sgd(rate))?.step(&x, &Batch::<4, Y>::from_slice(device, &tensor("target"))?)?;
+    compare(&file, &end, &net.params().prefixed(&end))
+}
+
+fn compare(file: &SafeTensors, prefix: &str, params: &Params) -> Result<()> {
+    let names: BTreeSet<_> = file.names().into_iter().filter(|name| name.starts_with(prefix)).collect();
+    assert_eq!(params.names().collect::<BTreeSet<_>>(), names);
+    for name in names {
+        assert_close(name, &params.get(name)?, &values(file, name), TOLERANCE);
+    }
+    Ok(())
+}
+
+fn values(file: &SafeTensors, name: &str) -> Vec<f32> {
+    let tensor = file.tensor(name).unwrap();
+    match tensor.dtype() {
+        Dtype::I64 => tensor.data().as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes) as f32).collect(),
+        _ => tensor.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
+    }
+}
