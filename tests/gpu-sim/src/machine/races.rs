@@ -213,13 +213,17 @@ impl Order {
             return Err(self.conflict(if write & ATOMIC != 0 { "an atomic" } else { "a write" }, write));
         }
         if intent != Intent::Read && is_racing(read) {
-            return Err(self.conflict("a read", read));
+            return Err(self.conflict(if intent == Intent::Atomic { "a plain access" } else { "a read" }, read));
         }
         match intent {
             Intent::Read | Intent::ReadOnly => record.read = self.join(read, stamp, oldest),
             Intent::Write => record.write = if is_racing(write) { self.join(write, stamp, oldest) } else { stamp },
-            // Atomics on a word happen in sequence, so this block's stands for those of earlier blocks.
-            Intent::Atomic => record.write = self.join(write, stamp, self.block_start) | ATOMIC,
+            Intent::Atomic => {
+                // Other threads' atomics must follow the last plain write too, so it is kept in place of a read.
+                record.read = if write & ATOMIC == 0 { read.max(write) } else { read };
+                // Atomics on a word happen in sequence, so this block's stands for those of earlier blocks.
+                record.write = self.join(write, stamp, self.block_start) | ATOMIC;
+            }
             Intent::AsyncWrite => record.write = stamp | PENDING,
         }
         Ok(())

@@ -3,7 +3,7 @@
 use crate::harness::{Gpu, Kernel, Module, assert_close, compile, counter, noise, product, simulated};
 use std::sync::LazyLock;
 
-pub const SOURCE: &str = include_str!("../cuda/correct.cu");
+const SOURCE: &str = include_str!("../cuda/correct.cu");
 
 /// Compiled for the simulated device, so that other tests can rerun these at each compute capability.
 fn setup() -> (Gpu, Module) {

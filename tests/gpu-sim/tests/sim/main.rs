@@ -1,4 +1,10 @@
 //! The simulator's tests. They reach it as any client does: through cudarc, NVRTC and the loader path.
 
+mod environment;
+mod graphs;
 mod harness;
+mod instructions;
 mod kernels;
+mod planted;
+mod streams;
+mod triton;
