@@ -63,9 +63,8 @@ impl Decoder<'_> {
         let (result_kind, kind) =
             if op.name == "set" { op.types::<2>()?.into() } else { (Type::Pred, op.types::<1>()?[0]) };
         let relation = Relation::take(op, kind)?;
-        let combiners: [(&str, fn(u64, u64) -> u64); 3] =
-            [("and", |a, b| a & b), ("or", |a, b| a | b), ("xor", |a, b| a ^ b)];
-        let combine = op.choose(&combiners);
+        let combine =
+            op.choose::<fn(u64, u64) -> u64>(&[("and", |a, b| a & b), ("or", |a, b| a | b), ("xor", |a, b| a ^ b)]);
         let count = 3 + usize::from(combine.is_some());
         ensure!(operands.len() == count, InvalidPtx, "expected {count} operands, found {}", operands.len());
         let flush = matches!(format_of(kind), Some((F16 | F32, _))) && op.take("ftz");

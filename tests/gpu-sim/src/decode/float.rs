@@ -130,7 +130,9 @@ impl Decoder<'_> {
     }
 
     fn classify(&mut self, op: &mut Opcode, format: Format, operands: &[Operand]) -> Result {
-        let tests: [(&str, fn(f64, bool) -> bool); 6] = [
+        /// Takes a value, and whether it is subnormal.
+        type Test = fn(f64, bool) -> bool;
+        let tests: [(&str, Test); 6] = [
             ("finite", |value, _| value.is_finite()),
             ("infinite", |value, _| value.is_infinite()),
             ("number", |value, _| !value.is_nan()),

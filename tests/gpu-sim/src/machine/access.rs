@@ -2,7 +2,7 @@
 
 use super::Machine;
 use super::global::untagged;
-use super::races::{Conflict, Culprit};
+use super::races::{Conflict, Culprit, WarpAccess};
 use super::warp::Warp;
 use crate::error::{Error, Result, ensure, error};
 use crate::kernel::{Address, Intent, SHARED_ARRAY_SHIFT, Space};
@@ -25,7 +25,9 @@ pub struct Request<'a> {
 /// A stretch of memory, checked to hold the accesses of some lanes.
 #[derive(Clone, Copy)]
 struct Span {
+    /// The lowest address that a lane gives, and how far the highest lies above it.
     address: u64,
+    reach: usize,
     host: *mut u8,
     /// Its position among the race records, unless it is private or constant.
     position: Option<usize>,
@@ -56,9 +58,18 @@ impl Warp {
 impl Machine<'_> {
     pub(super) fn read(&mut self, warp: &mut Warp, request: Request, data: &mut Data) -> Result {
         self.check_alignment(warp, request)?;
+        let first = request.addresses[0];
+        let is_uniform = request.addresses.iter().fold(0, |differences, address| differences | address ^ first) == 0;
+        if is_uniform && request.lanes == Mask::MAX && request.space != Space::Local {
+            // To the race check, two lanes are as good as 32.
+            self.read_unaligned(warp, Request { lanes: 0b11, ..request }, data)?;
+            *data = [data[0]; LANES];
+            return Ok(());
+        }
         // A size known at compile time turns the copies into single moves and unrolls the race check.
         match request.bytes {
             4 => self.read_bytes(warp, Request { bytes: 4, ..request }, data),
+            8 => self.read_bytes(warp, Request { bytes: 8, ..request }, data),
             16 => self.read_bytes(warp, Request { bytes: 16, ..request }, data),
             _ => self.read_unaligned(warp, request, data),
         }
@@ -83,6 +94,7 @@ impl Machine<'_> {
         self.check_alignment(warp, request)?;
         match request.bytes {
             4 => self.write_bytes(warp, Request { bytes: 4, ..request }, data),
+            8 => self.write_bytes(warp, Request { bytes: 8, ..request }, data),
             16 => self.write_bytes(warp, Request { bytes: 16, ..request }, data),
             _ => self.write_bytes(warp, request, data),
         }
@@ -113,20 +125,45 @@ impl Machine<'_> {
         is_unchanged: impl Fn(usize, Place) -> bool,
         mut act: impl FnMut(usize, Place),
     ) -> Result {
-        let mut remaining = request.lanes;
+        let Request { addresses, lanes: mut remaining, bytes, intent, .. } = request;
         while remaining != 0 {
             let (span, lanes) = self.next_span(warp, request, remaining)?;
             remaining &= !lanes;
+            let offset = |lane: usize| addresses[lane].wrapping_sub(span.address) as usize;
+            let place = |lane: usize| Place {
+                host: span.host.wrapping_add(offset(lane)).wrapping_add(lane * span.lane_stride),
+                position: span.position.unwrap_or(0).wrapping_add(offset(lane)),
+            };
+            let first_thread = warp.first_thread;
+            let is_admitted = match span.position {
+                None => true,
+                Some(start) => {
+                    let is_dense = lanes == Mask::MAX
+                        && span.reach == (LANES - 1) * bytes
+                        && (0..LANES).fold(0, |gaps, lane| gaps | offset(lane) ^ (lane * bytes)) == 0;
+                    let access = WarpAccess {
+                        span: start..start + span.reach + bytes,
+                        is_dense,
+                        lanes,
+                        bytes,
+                        first_thread,
+                        intent,
+                    };
+                    self.races.admit(access, |lane| place(lane).position)
+                }
+            };
+            if is_admitted && lanes == Mask::MAX {
+                (0..LANES).for_each(|lane| act(lane, place(lane)));
+                continue;
+            }
             for lane in lanes_of(lanes) {
-                let offset = (request.addresses[lane] - span.address) as usize;
-                let position = span.position.unwrap_or(0) + offset;
-                let place = Place { host: span.host.wrapping_add(offset + lane * span.lane_stride), position };
-                if span.position.is_some() {
-                    let (thread, unchanged) = (warp.first_thread + lane, is_unchanged(lane, place));
-                    if let Err(conflict) = self.races.access(position, request.bytes, thread, request.intent, unchanged)
-                    {
-                        return Err(self.blame(self.race(conflict), warp, request, lane));
-                    }
+                let place = place(lane);
+                if !is_admitted
+                    && let Err(conflict) = self
+                        .races
+                        .check(place.position, bytes, first_thread + lane, intent, || is_unchanged(lane, place))
+                {
+                    return Err(self.blame(self.race(conflict), warp, request, lane));
                 }
                 act(lane, place);
             }
@@ -139,12 +176,18 @@ impl Machine<'_> {
     fn next_span(&mut self, warp: &mut Warp, request: Request, lanes: Mask) -> Result<(Span, Mask)> {
         let lane = lanes.trailing_zeros() as usize;
         let address = request.addresses[lane];
-        let widen = |(low, high): (u64, u64), address: u64| (low.min(address), high.max(address));
-        let (low, high) = match lanes {
-            Mask::MAX => request.addresses.iter().copied().fold((address, address), widen),
-            _ => lanes_of(lanes).map(|lane| request.addresses[lane]).fold((address, address), widen),
-        };
-        if let Ok(span) = self.span(warp, request, low, high) {
+        // Offsets from the first lane nearly always fit 32 bits, which vectorise better.
+        let offsets: [u64; LANES] =
+            from_fn(|lane| request.addresses[lane].wrapping_sub(address) & u64::from(lanes >> lane & 1).wrapping_neg());
+        let is_near = offsets.iter().fold(0, |far, offset| far | offset.wrapping_add(1 << 31)) >> 32 == 0;
+        let (below, above) = offsets
+            .iter()
+            .fold((0, 0), |(low, high), &offset| (i32::min(low, offset as i32), i32::max(high, offset as i32)));
+        let ends = address.checked_add_signed(below.into()).zip(address.checked_add_signed(above.into()));
+        if is_near
+            && let Some((low, high)) = ends
+            && let Ok(span) = self.span(warp, request, low, high)
+        {
             return Ok((span, lanes));
         }
         let span =
@@ -165,16 +208,11 @@ impl Machine<'_> {
             );
             Ok(())
         };
-        match request.space {
+        // Where the array starts, how far into it `low` lies, its position among the race records, and its lane stride.
+        let (host, offset, position, lane_stride) = match request.space {
             Space::Global | Space::Generic => {
                 let region = self.global.region(low, end, request.intent, self.races)?;
-                let offset = (untagged(low) - region.range.start) as usize;
-                Ok(Span {
-                    address: low,
-                    host: region.host.wrapping_add(offset),
-                    position: Some(region.position + offset),
-                    lane_stride: 0,
-                })
+                (region.host, untagged(low) - region.range.start, Some(region.position), 0)
             }
             Space::Shared => {
                 let number = low >> SHARED_ARRAY_SHIFT;
@@ -182,28 +220,20 @@ impl Machine<'_> {
                 let array = array.ok_or_else(|| error!(IllegalAddress, "out of bounds: not within a shared array"))?;
                 let address = number << SHARED_ARRAY_SHIFT;
                 within(address, array.len(), if number == 1 { "dynamic shared memory" } else { "a shared array" })?;
-                Ok(Span {
-                    address,
-                    host: self.shared.as_mut_ptr().wrapping_add(array.start),
-                    position: Some(array.start),
-                    lane_stride: 0,
-                })
+                (self.shared.as_mut_ptr().wrapping_add(array.start), low - address, Some(array.start), 0)
             }
             Space::Local => {
                 within(0, self.kernel.local_bytes, "local memory")?;
-                Ok(Span {
-                    address: 0,
-                    host: warp.local.as_mut_ptr(),
-                    position: None,
-                    lane_stride: self.kernel.local_bytes,
-                })
+                (warp.local.as_mut_ptr(), low, None, self.kernel.local_bytes)
             }
             Space::Parameter => {
                 within(0, self.parameters.len(), "parameters")?;
                 ensure!(request.intent == Intent::Read, IllegalAddress, "a kernel's parameters are read-only");
-                Ok(Span { address: 0, host: self.parameters.as_mut_ptr(), position: None, lane_stride: 0 })
+                (self.parameters.as_mut_ptr(), low, None, 0)
             }
-        }
+        };
+        let (host, position) = (host.wrapping_add(offset as usize), position.map(|start| start + offset as usize));
+        Ok(Span { address: low, reach: (high - low) as usize, host, position, lane_stride })
     }
 
     pub(super) fn check_alignment(&self, warp: &Warp, request: Request) -> Result {

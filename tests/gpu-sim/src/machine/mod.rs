@@ -3,7 +3,6 @@
 mod access;
 mod collective;
 mod global;
-mod handoff;
 mod matrix;
 mod races;
 mod traffic;

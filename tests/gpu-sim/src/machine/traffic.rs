@@ -18,12 +18,15 @@ impl Machine<'_> {
             Space::Global => count_sectors(tally, request),
             Space::Shared => {
                 let position = |address: u64| {
-                    let array = &self.shared_arrays[(address >> SHARED_ARRAY_SHIFT) as usize - 1];
-                    array.start + address as usize % (1 << SHARED_ARRAY_SHIFT)
+                    let array = self.shared_arrays.get(((address >> SHARED_ARRAY_SHIFT) as usize).wrapping_sub(1));
+                    array.map_or(0, |array| array.start as u32) + address as u32 % (1 << SHARED_ARRAY_SHIFT)
                 };
                 tally.shared_accesses += 1;
-                tally.bank_conflicts +=
-                    extra_passes(request.lanes, request.bytes, |lane| position(request.addresses[lane]));
+                tally.bank_conflicts += match request.bytes {
+                    16 => extra_passes::<8>(request, position),
+                    8 => extra_passes::<16>(request, position),
+                    _ => extra_passes::<32>(request, position),
+                };
             }
             _ => {}
         }
@@ -52,26 +55,25 @@ fn count_sectors(tally: &mut Tally, request: Request) {
 
 /// Lanes are served in groups that ask for 128 bytes. A group needs a pass for each distinct word in its busiest bank.
 #[inline]
-fn extra_passes(lanes: Mask, bytes: usize, position: impl Fn(usize) -> usize) -> u64 {
-    let shift = bytes.max(4).ilog2();
-    let group_size = PASS_BYTES >> shift;
+fn extra_passes<const GROUP: usize>(request: Request, position: impl Fn(u64) -> u32) -> u64 {
     let mut extra = 0;
-    for first in (0..LANES).step_by(group_size) {
-        // Accesses are aligned to their size, so one wider than a bank can count as one wide word in one wide bank.
-        let words =
-            lanes_of(lanes & Mask::MAX >> (LANES - group_size) << first).map(|lane| (position(lane) >> shift) as u32);
-        let bank = |word: u32| word as usize & (group_size - 1) & (LANES - 1);
-        let (mut served, mut clashes) = ([u32::MAX; LANES], false);
-        for word in words.clone() {
-            let previous = std::mem::replace(&mut served[bank(word)], word);
-            clashes |= previous != u32::MAX && previous != word;
+    for first in (0..LANES).step_by(GROUP) {
+        let lanes = request.lanes >> first & Mask::MAX >> (LANES - GROUP);
+        if lanes == 0 {
+            continue;
         }
-        if clashes {
-            let mut distinct: Vec<_> = words.collect();
-            distinct.sort_unstable();
-            distinct.dedup();
-            let mut depths = [0; LANES];
-            distinct.into_iter().for_each(|word| depths[bank(word)] += 1);
+        // Accesses are aligned to their size, so one wider than a bank can count as one wide word in one wide bank.
+        // An idle lane repeats an active one, which costs nothing.
+        let active = |lane: usize| if lanes >> lane & 1 == 1 { lane } else { lanes.trailing_zeros() as usize };
+        let mut words: [u32; GROUP] = std::array::from_fn(|lane| {
+            position(request.addresses[(first + active(lane)) % LANES]) / (PASS_BYTES / GROUP) as u32
+        });
+        let (bank, mut served) = (|word: u32| word as usize % GROUP, [0; GROUP]);
+        words.iter().for_each(|&word| served[bank(word)] = word);
+        if words.iter().fold(0, |clashes, &word| clashes | served[bank(word)] ^ word) != 0 {
+            words.sort_unstable();
+            let mut depths = [0; GROUP];
+            words.chunk_by(|a, b| a == b).for_each(|same| depths[bank(same[0])] += 1);
             extra += depths.into_iter().max().unwrap_or(1) - 1;
         }
     }

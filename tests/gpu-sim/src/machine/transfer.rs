@@ -16,13 +16,15 @@ pub struct AsyncCopies {
     committed: [u32; LANES],
 }
 
+/// The copies that one instruction started.
 struct AsyncCopy {
-    lane: usize,
-    group: u32,
-    /// Where it goes in shared memory.
-    position: usize,
+    /// The lanes whose bytes have yet to arrive.
+    lanes: Mask,
+    groups: [u32; LANES],
+    /// Where they go in shared memory.
+    positions: [usize; LANES],
     bytes: usize,
-    data: [u32; 4],
+    data: Data,
 }
 
 impl AsyncCopies {
@@ -32,7 +34,7 @@ impl AsyncCopies {
     }
 
     pub fn commit(&mut self, lanes: Mask) {
-        lanes_of(lanes).for_each(|lane| self.committed[lane] += 1);
+        self.committed = from_fn(|lane| self.committed[lane] + (lanes >> lane & 1));
     }
 }
 
@@ -157,10 +159,9 @@ impl Machine<'_> {
         let slots = &instruction.slots;
         let (to, from, sizes) =
             (warp.addresses(slots[0], shared), warp.addresses(slots[1], global), warp.row(slots[2]).0);
-        let where_size = |test: &dyn Fn(usize) -> bool| {
-            lanes_of(lanes).filter(|&lane| test(sizes[lane] as usize)).map(|lane| 1 << lane).sum()
-        };
-        let (whole, reading): (Mask, Mask) = (where_size(&|size| size == bytes), where_size(&|size| size != 0));
+        let with_size =
+            |size: usize| (0..LANES).fold(0, |all, lane| all | Mask::from(sizes[lane] == size as u32) << lane);
+        let (whole, reading) = (lanes & with_size(bytes), lanes & !with_size(0));
 
         // What a lane does not read is filled with zeros, and a lane that reads nothing may give any address.
         let mut data: Data = [[0; 4]; LANES];
@@ -186,28 +187,24 @@ impl Machine<'_> {
         self.check_alignment(warp, destination)?;
         self.visit(warp, destination, |_, _| false, |lane, place| positions[lane] = place.position)?;
         self.count(instruction, destination);
-        let AsyncCopies { pending, committed } = &mut warp.copies;
-        pending.extend(lanes_of(lanes).map(|lane| AsyncCopy {
-            lane,
-            group: committed[lane],
-            position: positions[lane],
-            bytes,
-            data: data[lane],
-        }));
+        lanes_of(lanes).for_each(|lane| self.races.start_copy(positions[lane]));
+        warp.copies.pending.push(AsyncCopy { lanes, groups: warp.copies.committed, positions, bytes, data });
         Ok(())
     }
 
     /// Completes the copies of all but each lane's newest `groups` committed groups.
     pub(super) fn finish_copies(&mut self, warp: &mut Warp, groups: u32, lanes: Mask) {
         let AsyncCopies { pending, committed } = &mut warp.copies;
-        pending.retain(|copy| {
-            let is_due = lanes >> copy.lane & 1 == 1 && committed[copy.lane] - copy.group > groups;
-            if is_due {
-                let words = self.shared[copy.position..][..copy.bytes].as_chunks_mut::<4>().0;
-                words.iter_mut().zip(copy.data).for_each(|(word, value)| *word = value.to_le_bytes());
-                self.races.complete_copy(copy.position, copy.bytes, warp.first_thread + copy.lane);
+        pending.retain_mut(|copy| {
+            let old =
+                (0..LANES).fold(0, |old, lane| old | Mask::from(committed[lane] - copy.groups[lane] > groups) << lane);
+            for lane in lanes_of(copy.lanes & lanes & old) {
+                let (position, bytes, data) = (copy.positions[lane], copy.bytes, copy.data[lane].map(u32::to_le_bytes));
+                self.shared[position..][..bytes].copy_from_slice(&data.as_flattened()[..bytes]);
+                self.races.finish_copy(position, bytes, warp.first_thread + lane);
             }
-            !is_due
+            copy.lanes &= !(lanes & old);
+            copy.lanes != 0
         });
     }
 }

@@ -3,7 +3,7 @@
 //! A block releases its accesses by a fence and then an atomic on a counter. A later block acquires them by an atomic
 //! on the same counter, and passes them on with its own releases.
 
-use super::races::Stamp;
+use super::order::Stamp;
 use std::collections::{BTreeSet, HashMap};
 
 #[derive(Default)]
