@@ -24,7 +24,10 @@ macro_rules! counters {
 
 counters! {
     /// Calls of the driver.
-    Calls { kernel_launches, graph_launches, graph_kernels, copies, host_waits, event_waits, allocations, live_bytes, modules }
+    Calls {
+        kernel_launches, graph_launches, graph_kernels, copies, host_waits, event_waits,
+        allocations, live_bytes, modules
+    }
 }
 
 counters! {

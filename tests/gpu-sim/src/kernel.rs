@@ -134,6 +134,8 @@ pub struct Access {
     pub address: Address,
     pub element_bytes: u8,
     pub elements: u8,
+    /// The access's size, except in the first half of a 32-byte one.
+    pub alignment: u8,
     pub signed: bool,
     /// Whether the elements' registers have 64 bits.
     pub wide_registers: bool,

@@ -100,8 +100,8 @@ macro_rules! sources {
             const BITS: &'static [u32] = &[$($type::BITS),*];
             #[inline(always)]
             fn reader<'a>(rows: &'a [Row], slots: &[u16]) -> impl Fn(usize) -> Self + use<'a, $($type),*> {
-                let pair = |slot: u16, bits| (&rows[usize::from(slot)], &rows[usize::from(slot) + usize::from(bits == 64)]);
-                let halves = [$(pair(slots[$index], $type::BITS)),*];
+                let pair = |slot: usize, bits| (&rows[slot], &rows[slot + usize::from(bits == 64)]);
+                let halves = [$(pair(slots[$index].into(), $type::BITS)),*];
                 move |lane| ($($type::from_halves(halves[$index].0.0[lane], halves[$index].1.0[lane]),)*)
             }
         }

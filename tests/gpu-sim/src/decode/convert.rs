@@ -17,6 +17,12 @@ impl Decoder<'_> {
         }
     }
 
+    pub fn copy_of(&mut self, register: Register) -> Register {
+        let copy = self.registers.fresh(register.bits);
+        self.copy(copy, register);
+        copy
+    }
+
     pub fn mov(&mut self, op: &mut Opcode, operands: &[Operand]) -> Result {
         let bits = op.types::<1>()?[0].bits();
         match exactly(operands)? {

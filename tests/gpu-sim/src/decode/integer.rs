@@ -29,7 +29,8 @@ macro_rules! by_integer {
 /// Evaluates `$body` with `$T` as the unsigned integer of a PTX type's width, for operations that ignore sign.
 macro_rules! by_width {
     ($op:ident, $kind:expr, |$T:ident| $body:expr) => {
-        $crate::decode::integer::by_integer!(@arms $op, $kind.bits(), $T, (), $body, 16 => u16 u32, 32 => u32 u64, 64 => u64 u128)
+        $crate::decode::integer::by_integer!(@arms $op, $kind.bits(), $T, (), $body,
+            16 => u16 u32, 32 => u32 u64, 64 => u64 u128)
     };
 }
 

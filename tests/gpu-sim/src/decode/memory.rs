@@ -3,7 +3,7 @@
 use super::operands::elements;
 use super::{Decoder, Opcode, exactly};
 use crate::error::{Result, bail, ensure};
-use crate::kernel::{Access, Intent, Operation, Space};
+use crate::kernel::{Access, Address, Intent, Operation, Space};
 use crate::ptx::Operand;
 use crate::ptx::Type::{Bits, Signed, Unsigned};
 
@@ -30,8 +30,11 @@ fn space(op: &mut Opcode) -> Space {
 impl Decoder<'_> {
     pub fn load_or_store(&mut self, op: &mut Opcode, operands: &[Operand]) -> Result {
         let (is_store, space, [kind]) = (op.name == "st", space(op), op.types()?);
-        let count = op.choose(&[("v2", 2), ("v4", 4)]).unwrap_or(1);
-        ensure!((8..=128).contains(&(kind.bits() * count as u32)), InvalidPtx, "an access takes 1 to 16 bytes");
+        let count = op.choose(&[("v2", 2), ("v4", 4), ("v8", 8)]).unwrap_or(1);
+        let bytes = count * kind.bits() as usize / 8;
+        let most = if kind.bits() >= 32 && matches!(space, Space::Global | Space::Generic) { 32 } else { 16 };
+        ensure!((1..=most).contains(&bytes), InvalidPtx, "such an access takes 1 to {most} bytes");
+        op.needs(if bytes == 32 { 100 } else { 0 })?;
         op.take_any(if is_store { &["wb", "cg", "cs", "wt"] } else { &["ca", "cg", "cs", "lu", "cv"] });
         op.take_any(&EVICTION_HINTS);
         op.take_any(&PREFETCH_HINTS);
@@ -48,22 +51,29 @@ impl Decoder<'_> {
         let (values, address) = if is_store { (second, first) } else { (first, second) };
         let register = if is_store { Self::wide_source } else { Self::wide_destination };
         let values = elements(values, count)?.iter().map(|value| register(self, value, kind.bits()));
-        let mut registers = values.collect::<Result<Vec<_>>>()?;
+        let registers = values.collect::<Result<Vec<_>>>()?;
         let wide_registers = if is_store { kind.bits() == 64 } else { registers[0].bits == 64 };
         let alike = is_store || registers.iter().all(|register| (register.bits == 64) == wide_registers);
         ensure!(alike, InvalidPtx, "the elements differ in width");
         let (base, address) = self.address(address, space)?;
         ensure!(!(is_store && address.space == Space::Parameter), InvalidPtx, "a kernel's parameters are read-only");
-        registers.push(base);
 
-        let (element_bytes, signed) = (kind.bits() as u8 / 8, kind.is_signed());
-        let access = Access { address, element_bytes, elements: count as u8, signed, wide_registers, intent };
         if order == Some("release") {
             self.emit(Operation::Fence, &[], 0..0);
         }
-        match is_store {
-            true => self.emit(Operation::Store(access), &registers, 0..0),
-            false => self.emit(Operation::Load(access), &registers, 0..count),
+        // A 32-byte access runs as two halves. The first might load into the address's register, so they use a copy.
+        let base = if bytes == 32 { self.copy_of(base) } else { base };
+        let (element_bytes, signed) = (kind.bits() as u8 / 8, kind.is_signed());
+        for (half, elements) in registers.chunks(16 / usize::from(element_bytes)).enumerate() {
+            let address = Address { offset: address.offset.wrapping_add(16 * half as i32), ..address };
+            let (count, alignment) = (elements.len(), (bytes >> half) as u8);
+            let access =
+                Access { address, element_bytes, elements: count as u8, alignment, signed, wide_registers, intent };
+            let registers = [elements, &[base]].concat();
+            match is_store {
+                true => self.emit(Operation::Store(access), &registers, 0..0),
+                false => self.emit(Operation::Load(access), &registers, 0..count),
+            }
         }
         Ok(())
     }
@@ -102,8 +112,15 @@ impl Decoder<'_> {
             self.emit(Operation::Fence, &[], 0..0);
         }
         let (element_bytes, signed) = (bits as u8 / 8, kind.is_signed());
-        let access =
-            Access { address, element_bytes, elements: 1, signed, wide_registers: bits == 64, intent: Intent::Atomic };
+        let access = Access {
+            address,
+            element_bytes,
+            elements: 1,
+            alignment: element_bytes,
+            signed,
+            wide_registers: bits == 64,
+            intent: Intent::Atomic,
+        };
         self.emit(Operation::Atomic(access, update), &registers, 0..1);
         Ok(())
     }

@@ -177,7 +177,7 @@ fn check_shape(function: &Function, grid: [u32; 3], block: [u32; 3], dynamic_sha
     ensure!(
         dynamic_shared_bytes <= most,
         InvalidValue,
-        "{dynamic_shared_bytes} bytes of dynamic shared memory exceed the function's limit of {most}, which cuFuncSetAttribute raises"
+        "{dynamic_shared_bytes} bytes of dynamic shared memory exceed the limit of {most}; see cuFuncSetAttribute"
     );
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::Machine;
 use super::access::Request;
 use crate::counters::Tally;
-use crate::kernel::{Instruction, SHARED_ARRAY_SHIFT, Space};
+use crate::kernel::{Instruction, Space};
 use crate::lanes::{LANES, Mask, lanes_of};
 
 const SECTOR_BYTES: u64 = 32;
@@ -17,15 +17,11 @@ impl Machine<'_> {
         match request.space {
             Space::Global => count_sectors(tally, request),
             Space::Shared => {
-                let position = |address: u64| {
-                    let array = self.shared_arrays.get(((address >> SHARED_ARRAY_SHIFT) as usize).wrapping_sub(1));
-                    array.map_or(0, |array| array.start as u32) + address as u32 % (1 << SHARED_ARRAY_SHIFT)
-                };
                 tally.shared_accesses += 1;
                 tally.bank_conflicts += match request.bytes {
-                    16 => extra_passes::<8>(request, position),
-                    8 => extra_passes::<16>(request, position),
-                    _ => extra_passes::<32>(request, position),
+                    16 => extra_passes::<8>(request),
+                    8 => extra_passes::<16>(request),
+                    _ => extra_passes::<32>(request),
                 };
             }
             _ => {}
@@ -55,19 +51,18 @@ fn count_sectors(tally: &mut Tally, request: Request) {
 
 /// Lanes are served in groups that ask for 128 bytes. A group needs a pass for each distinct word in its busiest bank.
 #[inline]
-fn extra_passes<const GROUP: usize>(request: Request, position: impl Fn(u64) -> u32) -> u64 {
+fn extra_passes<const GROUP: usize>(request: Request) -> u64 {
+    // Accesses are aligned to their size, so one wider than a bank can count as one wide word in one wide bank.
+    // Where an array starts only rotates the banks, so the addresses serve as well as the true positions.
+    let all_words: [u32; LANES] =
+        std::array::from_fn(|lane| request.addresses[lane] as u32 / (PASS_BYTES / GROUP) as u32);
     let mut extra = 0;
-    for first in (0..LANES).step_by(GROUP) {
-        let lanes = request.lanes >> first & Mask::MAX >> (LANES - GROUP);
-        if lanes == 0 {
-            continue;
-        }
-        // Accesses are aligned to their size, so one wider than a bank can count as one wide word in one wide bank.
+    for (group, &words) in all_words.as_chunks::<GROUP>().0.iter().enumerate() {
+        let lanes = request.lanes >> (group * GROUP) & Mask::MAX >> (LANES - GROUP);
+        let Some(&active) = words.get(lanes.trailing_zeros() as usize) else { continue };
         // An idle lane repeats an active one, which costs nothing.
-        let active = |lane: usize| if lanes >> lane & 1 == 1 { lane } else { lanes.trailing_zeros() as usize };
-        let mut words: [u32; GROUP] = std::array::from_fn(|lane| {
-            position(request.addresses[(first + active(lane)) % LANES]) / (PASS_BYTES / GROUP) as u32
-        });
+        let mut words: [u32; GROUP] =
+            std::array::from_fn(|lane| if lanes >> lane & 1 == 1 { words[lane] } else { active });
         let (bank, mut served) = (|word: u32| word as usize % GROUP, [0; GROUP]);
         words.iter().for_each(|&word| served[bank(word)] = word);
         if words.iter().fold(0, |clashes, &word| clashes | served[bank(word)] ^ word) != 0 {

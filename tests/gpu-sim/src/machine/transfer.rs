@@ -103,7 +103,7 @@ impl Machine<'_> {
         self.in_each_space(warp, instruction, slots[1], access, lanes, |machine, warp, request| {
             machine.check_alignment(warp, request)?;
             let exchange = |lane: usize, place: Place| {
-                // SAFETY: `visit` gives a place that holds `size` bytes, and nothing else refers to them during this call.
+                // SAFETY: `visit` gives a place that holds `size` bytes, to which nothing else now refers.
                 let memory = unsafe { std::slice::from_raw_parts_mut(place.host, size) };
                 old[lane] = extend(memory.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)));
                 memory.copy_from_slice(&update(old[lane], a[lane], b[lane]).to_le_bytes()[..size]);
@@ -141,6 +141,9 @@ impl Machine<'_> {
                 addresses = addresses.map(|address| address.wrapping_sub(space.window()));
             }
             let request = Request { space, addresses: &addresses, lanes, bytes, intent: access.intent };
+            if usize::from(access.alignment) > bytes {
+                self.check_alignment(warp, Request { bytes: access.alignment.into(), ..request })?;
+            }
             act(self, warp, request)?;
             self.count(instruction, request);
             remaining &= !lanes;

@@ -119,7 +119,8 @@ KERNEL two_level_sum(float* partial, unsigned* counters, float* total) {
 }
 
 // C = A B in tiles of 128 by 128, eight by eight a thread. `A` is stored transposed.
-KERNEL __launch_bounds__(256) tiled_product(const float* __restrict__ A, const float* __restrict__ B, float* C, int size) {
+KERNEL __launch_bounds__(256)
+tiled_product(const float* __restrict__ A, const float* __restrict__ B, float* C, int size) {
     __shared__ float4 a[8][32], b[8][32];
     int t = threadIdx.x, row = t / 16, column = t % 16;
     float sums[8][8] = {};
@@ -138,7 +139,8 @@ KERNEL __launch_bounds__(256) tiled_product(const float* __restrict__ A, const f
     }
 #pragma unroll
     for (int i = 0; i < 64; i++) {
-        int r = 128 * blockIdx.y + i / 32 * 64 + 4 * row + i / 8 % 4, c = 128 * blockIdx.x + i % 8 / 4 * 64 + 4 * column + i % 4;
+        int r = 128 * blockIdx.y + i / 32 * 64 + 4 * row + i / 8 % 4;
+        int c = 128 * blockIdx.x + i % 8 / 4 * 64 + 4 * column + i % 4;
         C[r * size + c] = sums[i / 8][i % 8];
     }
 }
@@ -149,6 +151,10 @@ KERNEL strided(const float* x, float* y, int global_stride, int shared_stride) {
     __syncwarp();
     y[threadIdx.x] = tile[0];
 }
+
+// From sm_100, this is one load and one store.
+struct alignas(32) Wide { float values[8]; };
+KERNEL wide_copy(const Wide* x, Wide* y) { y[threadIdx.x] = x[31 - threadIdx.x]; }
 
 #if __CUDA_ARCH__ >= 800
 // Thread t copies t % 17 of 16 bytes.

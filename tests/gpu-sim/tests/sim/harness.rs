@@ -8,15 +8,6 @@ use std::ptr::{null, null_mut};
 /// A call's result, or the name and message of its error.
 pub type Outcome<T = ()> = Result<T, String>;
 
-/// Declares tests that run only on the simulator.
-macro_rules! simulated {
-    ($(fn $name:ident() $body:block)*) => {$(
-        #[test]
-        #[ignore = "needs scripts/with-gpu-sim"]
-        fn $name() $body
-    )*};
-}
-
 /// Calls the driver. With `&out` first, it returns what the driver writes through that argument.
 macro_rules! cuda {
     ($function:ident(&out $(, $argument:expr)*)) => {{
@@ -35,14 +26,14 @@ macro_rules! export {
     ($function:ident($($argument:expr => $type:ty),*)) => {{
         // SAFETY: each use states the export's signature, and passes pointers only to live values of the right size.
         unsafe {
-            let library = cudarc::driver::sys::culib();
-            let function = library.get::<unsafe extern "C" fn($($type),*) -> cudarc::driver::sys::CUresult>(stringify!($function));
+            type Export = unsafe extern "C" fn($($type),*) -> cudarc::driver::sys::CUresult;
+            let function = cudarc::driver::sys::culib().get::<Export>(stringify!($function));
             function.expect("the loaded libcuda is not the simulator")($($argument),*)
         }
     }};
 }
 
-pub(crate) use {cuda, export, simulated};
+pub(crate) use {cuda, export};
 
 pub fn check(result: CUresult) -> Outcome {
     if result == CUresult::CUDA_SUCCESS {
@@ -178,8 +169,9 @@ impl Kernel {
 
     pub fn declare(self, extents: &[(u64, u64)]) -> Self {
         let (pointers, bytes): (Vec<_>, Vec<_>) = extents.iter().copied().unzip();
-        let (function, count) = (self.function, extents.len() as u32);
-        check(export!(gpuSimDeclareExtents(function => CUfunction, count => u32, pointers.as_ptr() => *const u64, bytes.as_ptr() => *const u64))).unwrap();
+        let (function, count, starts, sizes) = (self.function, extents.len() as u32, pointers.as_ptr(), bytes.as_ptr());
+        check(export!(gpuSimDeclareExtents(function => CUfunction, count => u32, starts => *const u64, sizes => *const u64)))
+            .unwrap();
         self
     }
 

@@ -1,10 +1,10 @@
 //! Single instructions give the results that the PTX manual defines, and malformed ones are refused.
 
-use crate::harness::{Gpu, assert_fails, noise, simulated};
+use crate::harness::{Gpu, assert_fails, noise};
 use half::{bf16, f16};
 
-/// A kernel that runs `code` in each thread. It reads the registers `a`, `h` and `x` (32, 16 and 64 bits of the thread's
-/// input), and its result is `r`, `g`, `y` or the predicate `p`.
+/// A kernel that runs `code` in each thread. It reads the registers `a`, `h` and `x` (32, 16 and 64 bits of the
+/// thread's input), and its result is `r`, `g`, `y` or the predicate `p`.
 fn module(capability: u32, code: &str) -> String {
     format!(
         ".version 8.0\n.target sm_{capability}\n.address_size 64
@@ -112,88 +112,111 @@ const CASES: &[(&str, u64)] = &[
     ("cvt.rna.tf32.f32 r, 0f3f800fff", 0x3f80_0000),
 ];
 
-simulated! {
-    fn each_instruction_gives_its_defined_result() {
-        let gpu = Gpu::new();
-        for &(code, expected) in CASES {
-            let actual = evaluate(&gpu, code, &[0])[0];
-            assert_eq!(actual, expected, "`{code}` gave {actual:#x}, not {expected:#x}");
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn each_instruction_gives_its_defined_result() {
+    let gpu = Gpu::new();
+    for &(code, expected) in CASES {
+        let actual = evaluate(&gpu, code, &[0])[0];
+        assert_eq!(actual, expected, "`{code}` gave {actual:#x}, not {expected:#x}");
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn a_branch_table_sends_each_lane_its_own_way() {
+    let code = "ways: .branchtargets one, two, end; brx.idx a, ways; one: add.u32 r, r, 1; two: add.u32 r, r, 2; end:";
+    assert_eq!(evaluate(&Gpu::new(), code, &[2, 0, 1, 0]), [0, 3, 2, 3]);
+}
+
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn sixteen_bit_conversions_match_the_half_crate() {
+    let gpu = Gpu::new();
+    let compare = |code: &str, inputs: &[u64], is_nan: fn(u64) -> bool, reference: fn(u32) -> u32| {
+        for (&input, actual) in inputs.iter().zip(evaluate(&gpu, code, inputs)) {
+            let expected = reference(input as u32).into();
+            assert!(
+                actual == expected || is_nan(actual) && is_nan(expected),
+                "`{code}` of {input:#x} gave {actual:#x}"
+            );
         }
-    }
+    };
+    let every_half: Vec<u64> = (0..1 << 16).collect();
+    let is_nan = |bits| f32::from_bits(bits as u32).is_nan();
+    compare("cvt.f32.f16 r, h", &every_half, is_nan, |bits| f16::from_bits(bits as u16).to_f32().to_bits());
+    compare("cvt.f32.bf16 r, h", &every_half, is_nan, |bits| bf16::from_bits(bits as u16).to_f32().to_bits());
+    // Every exponent, with ties and their neighbours in both formats.
+    let tails = [0, 0x0fff, 0x1000, 0x1001, 0x3000, 0x7fff, 0x8000, 0x8001];
+    let singles: Vec<_> = every_half.iter().flat_map(|high| tails.map(|tail| high << 16 | tail)).collect();
+    compare(
+        "cvt.rn.f16.f32 g, a",
+        &singles,
+        |bits| bits & 0x7fff > 0x7c00,
+        |bits| f16::from_f32(f32::from_bits(bits)).to_bits().into(),
+    );
+    compare(
+        "cvt.rn.bf16.f32 g, a",
+        &singles,
+        |bits| bits & 0x7fff > 0x7f80,
+        |bits| bf16::from_f32(f32::from_bits(bits)).to_bits().into(),
+    );
+}
 
-    fn a_branch_table_sends_each_lane_its_own_way() {
-        let code = "ways: .branchtargets one, two, end; brx.idx a, ways; one: add.u32 r, r, 1; two: add.u32 r, r, 2; end:";
-        assert_eq!(evaluate(&Gpu::new(), code, &[2, 0, 1, 0]), [0, 3, 2, 3]);
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn directed_roundings_bracket_the_exact_result() {
+    let (gpu, values) = (Gpu::new(), noise(1024, 7));
+    let inputs: Vec<u64> = values.iter().map(|value| value.to_bits().into()).collect();
+    let results = |mode| evaluate(&gpu, &format!("fma.{mode}.f32 r, a, a, -0.25"), &inputs);
+    for ((value, down), up) in values.into_iter().zip(results("rm")).zip(results("rp")) {
+        let (exact, [down, up]) = (f64::from(value).powi(2) - 0.25, [down, up].map(|bits| f32::from_bits(bits as u32)));
+        assert!(f64::from(down) <= exact && exact <= f64::from(up) && up <= down.next_up(), "{value}: {down} and {up}");
     }
+}
 
-    fn sixteen_bit_conversions_match_the_half_crate() {
-        let gpu = Gpu::new();
-        let compare = |code: &str, inputs: &[u64], is_nan: fn(u64) -> bool, reference: fn(u32) -> u32| {
-            for (&input, actual) in inputs.iter().zip(evaluate(&gpu, code, inputs)) {
-                let expected = reference(input as u32).into();
-                assert!(actual == expected || is_nan(actual) && is_nan(expected), "`{code}` of {input:#x} gave {actual:#x}");
-            }
-        };
-        let every_half: Vec<u64> = (0..1 << 16).collect();
-        let is_nan = |bits| f32::from_bits(bits as u32).is_nan();
-        compare("cvt.f32.f16 r, h", &every_half, is_nan, |bits| f16::from_bits(bits as u16).to_f32().to_bits());
-        compare("cvt.f32.bf16 r, h", &every_half, is_nan, |bits| bf16::from_bits(bits as u16).to_f32().to_bits());
-        // Every exponent, with ties and their neighbours in both formats.
-        let tails = [0, 0x0fff, 0x1000, 0x1001, 0x3000, 0x7fff, 0x8000, 0x8001];
-        let singles: Vec<_> = every_half.iter().flat_map(|high| tails.map(|tail| high << 16 | tail)).collect();
-        compare("cvt.rn.f16.f32 g, a", &singles, |bits| bits & 0x7fff > 0x7c00, |bits| f16::from_f32(f32::from_bits(bits)).to_bits().into());
-        compare("cvt.rn.bf16.f32 g, a", &singles, |bits| bits & 0x7fff > 0x7f80, |bits| bf16::from_f32(f32::from_bits(bits)).to_bits().into());
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn malformed_instructions_are_refused_when_loaded() {
+    let gpu = Gpu::new();
+    for (capability, code, cause) in [
+        (80, "frobnicate.b32 r, a", "unknown instruction"),
+        (80, "add.fast.f32 r, a, a", "modifier `.fast`"),
+        (80, "add.rn.s32 r, a, a", "modifier `.rn`"),
+        (80, "ld.global.mmio.b32 r, [at]", "modifier `.mmio`"),
+        (80, "fma.f32 r, a, a, a", "rounding modifier"),
+        (80, "cvt.f16.f32 g, a", "rounding modifier"),
+        (80, "add.s32 r, a", "expected 3 operands"),
+        (80, "add.s32 r, a, x", "has 64 bits"),
+        (80, "add.s32 r, a, missing", "unknown name `missing`"),
+        (80, "mov.u32 %tid.x, a", "cannot be written"),
+        (80, "atom.global.add.f32 r, [at], a", "floating-point atomics"),
+        (80, "red.global.add.f64 [at], x", "floating-point atomics"),
+        (80, "cp.async.cg.shared.global [a], [at], 8", "cannot copy 8 bytes"),
+        (80, "bar.sync 1, 64", "whole block"),
+        (80, "call printf", "does not define"),
+        (80, "add.bf16 g, h, h", "needs sm_90"),
+        (75, "cp.async.commit_group", "needs sm_80"),
+        (75, "cvt.rn.bf16.f32 g, a", "needs sm_80"),
+        (75, "cvt.rna.tf32.f32 r, a", "needs sm_80"),
+        (75, "redux.sync.add.u32 r, a, -1", "needs sm_80"),
+        (75, "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {r,r,r,r}, {a,a,a,a}, {a,a}, {a,a,a,a}", "needs sm_80"),
+    ] {
+        assert_fails(gpu.load(&module(capability, code)), &["INVALID_PTX", "kernel `test`", "PTX line 10", cause]);
     }
+}
 
-    fn directed_roundings_bracket_the_exact_result() {
-        let (gpu, values) = (Gpu::new(), noise(1024, 7));
-        let inputs: Vec<u64> = values.iter().map(|value| value.to_bits().into()).collect();
-        let results = |mode| evaluate(&gpu, &format!("fma.{mode}.f32 r, a, a, -0.25"), &inputs);
-        for ((value, down), up) in values.into_iter().zip(results("rm")).zip(results("rp")) {
-            let (exact, [down, up]) = (f64::from(value).powi(2) - 0.25, [down, up].map(|bits| f32::from_bits(bits as u32)));
-            assert!(f64::from(down) <= exact && exact <= f64::from(up) && up <= down.next_up(), "{value}: {down} and {up}");
-        }
-    }
-
-    fn malformed_instructions_are_refused_when_loaded() {
-        let gpu = Gpu::new();
-        for (capability, code, cause) in [
-            (80, "frobnicate.b32 r, a", "unknown instruction"),
-            (80, "add.fast.f32 r, a, a", "modifier `.fast`"),
-            (80, "add.rn.s32 r, a, a", "modifier `.rn`"),
-            (80, "ld.global.mmio.b32 r, [at]", "modifier `.mmio`"),
-            (80, "fma.f32 r, a, a, a", "rounding modifier"),
-            (80, "cvt.f16.f32 g, a", "rounding modifier"),
-            (80, "add.s32 r, a", "expected 3 operands"),
-            (80, "add.s32 r, a, x", "has 64 bits"),
-            (80, "add.s32 r, a, missing", "unknown name `missing`"),
-            (80, "mov.u32 %tid.x, a", "cannot be written"),
-            (80, "atom.global.add.f32 r, [at], a", "floating-point atomics"),
-            (80, "red.global.add.f64 [at], x", "floating-point atomics"),
-            (80, "cp.async.cg.shared.global [a], [at], 8", "cannot copy 8 bytes"),
-            (80, "bar.sync 1, 64", "whole block"),
-            (80, "call printf", "does not define"),
-            (80, "add.bf16 g, h, h", "needs sm_90"),
-            (75, "cp.async.commit_group", "needs sm_80"),
-            (75, "cvt.rn.bf16.f32 g, a", "needs sm_80"),
-            (75, "cvt.rna.tf32.f32 r, a", "needs sm_80"),
-            (75, "redux.sync.add.u32 r, a, -1", "needs sm_80"),
-            (75, "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {r,r,r,r}, {a,a,a,a}, {a,a}, {a,a,a,a}", "needs sm_80"),
-        ] {
-            assert_fails(gpu.load(&module(capability, code)), &["INVALID_PTX", "kernel `test`", "PTX line 10", cause]);
-        }
-    }
-
-    fn malformed_modules_are_refused() {
-        let gpu = Gpu::new();
-        assert_fails(gpu.load(&module(90, "")), &["targets sm_90, and the device is sm_80"]);
-        assert_fails(gpu.load("\x7fELF\x02"), &["INVALID_IMAGE", "cubin"]);
-        assert_fails(gpu.load(&(module(80, "call again") + ".func again() { call again; }")), &["recursive"]);
-        let too_much = module(80, ".shared .b8 big[49153]; mov.u32 r, big");
-        assert_fails(gpu.load(&too_much), &["49153 bytes of static shared memory"]);
-        let whole = module(80, "");
-        for end in (whole.find(".entry").unwrap() + 1..whole.len()).step_by(23) {
-            assert_fails(gpu.load(&whole[..end]), &["INVALID_PTX"]);
-        }
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn malformed_modules_are_refused() {
+    let gpu = Gpu::new();
+    assert_fails(gpu.load(&module(90, "")), &["targets sm_90, and the device is sm_80"]);
+    assert_fails(gpu.load("\x7fELF\x02"), &["INVALID_IMAGE", "cubin"]);
+    assert_fails(gpu.load(&(module(80, "call again") + ".func again() { call again; }")), &["recursive"]);
+    let too_much = module(80, ".shared .b8 big[49153]; mov.u32 r, big");
+    assert_fails(gpu.load(&too_much), &["49153 bytes of static shared memory"]);
+    let whole = module(80, "");
+    for end in (whole.find(".entry").unwrap() + 1..whole.len()).step_by(23) {
+        assert_fails(gpu.load(&whole[..end]), &["INVALID_PTX"]);
     }
 }

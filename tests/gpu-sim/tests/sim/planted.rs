@@ -1,6 +1,6 @@
 //! Each check on a running kernel catches a planted bug, and passes the same kernel without it.
 
-use crate::harness::{Gpu, Kernel, Module, Outcome, assert_fails, compile, cuda, simulated};
+use crate::harness::{Gpu, Kernel, Module, Outcome, assert_fails, compile, cuda};
 use std::sync::LazyLock;
 
 pub fn setup() -> (Gpu, Module) {
@@ -18,12 +18,14 @@ pub fn run(name: &str, blocks: u32, bug: bool) -> Outcome {
 }
 
 macro_rules! planted {
-    ($($name:ident on $blocks:literal: $($part:literal),*;)*) => {simulated! {$(
+    ($($name:ident on $blocks:literal: $($part:literal),*;)*) => {$(
+        #[test]
+        #[ignore = "needs scripts/with-gpu-sim"]
         fn $name() {
             run(stringify!($name), $blocks, false).unwrap();
             assert_fails(run(stringify!($name), $blocks, true), &[stringify!($name), "PTX line", $($part),*]);
         }
-    )*}};
+    )*};
 }
 
 planted! {
@@ -56,70 +58,82 @@ planted! {
     trap on 1: "thread [5, 0, 0]: trap";
 }
 
-simulated! {
-    fn global_misaligned() {
-        let (gpu, module) = setup();
-        let (kernel, x, y) = (module.kernel("global_misaligned"), gpu.allocate(1024), gpu.allocate(1024));
-        kernel.run(&[x, y, 0]).unwrap();
-        assert_fails(kernel.run(&[x, y, 1]), &["MISALIGNED_ADDRESS", "16-byte global write"]);
-    }
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn global_misaligned() {
+    let (gpu, module) = setup();
+    let (kernel, x, y) = (module.kernel("global_misaligned"), gpu.allocate(1024), gpu.allocate(1024));
+    kernel.run(&[x, y, 0]).unwrap();
+    assert_fails(kernel.run(&[x, y, 1]), &["MISALIGNED_ADDRESS", "16-byte global write"]);
+}
 
-    fn running_into_a_declared_neighbour_is_caught() {
-        let (gpu, module) = setup();
-        let (kernel, x) = (module.kernel("neighbour"), gpu.allocate(512));
-        let y = x + 128;
-        kernel.declare(&[(x, 128), (y, 128)]).run(&[x, y, 0]).unwrap();
-        // A declaration covers one launch only.
-        kernel.run(&[x, x + 256, 1]).unwrap();
-        let outcome = kernel.declare(&[(x, 128), (y, 128)]).run(&[x, y, 1]);
-        assert_fails(outcome, &["ILLEGAL_ADDRESS", "offset 128 in declared extent 0, which has 128 bytes"]);
-    }
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn running_into_a_declared_neighbour_is_caught() {
+    let (gpu, module) = setup();
+    let (kernel, x) = (module.kernel("neighbour"), gpu.allocate(512));
+    let y = x + 128;
+    kernel.declare(&[(x, 128), (y, 128)]).run(&[x, y, 0]).unwrap();
+    // A declaration covers one launch only.
+    kernel.run(&[x, x + 256, 1]).unwrap();
+    let outcome = kernel.declare(&[(x, 128), (y, 128)]).run(&[x, y, 1]);
+    assert_fails(outcome, &["ILLEGAL_ADDRESS", "offset 128 in declared extent 0, which has 128 bytes"]);
+}
 
-    fn a_pointer_from_memory_is_confined_to_the_declared_extents() {
-        let (gpu, module) = setup();
-        let (kernel, y, data) = (module.kernel("undeclared"), gpu.allocate(128), gpu.allocate(64));
-        let x = gpu.upload(&[data]);
-        let run = |bug| kernel.declare(&[(x, 8), (y, 128), (data, 4)]).run(&[x, y, bug]);
-        run(0).unwrap();
-        assert_fails(run(1), &["not within a declared extent"]);
-    }
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn a_pointer_from_memory_is_confined_to_the_declared_extents() {
+    let (gpu, module) = setup();
+    let (kernel, y, data) = (module.kernel("undeclared"), gpu.allocate(128), gpu.allocate(64));
+    let x = gpu.upload(&[data]);
+    let run = |bug| kernel.declare(&[(x, 8), (y, 128), (data, 4)]).run(&[x, y, bug]);
+    run(0).unwrap();
+    assert_fails(run(1), &["not within a declared extent"]);
+}
 
-    fn overlapping_extents_still_race() {
-        let (gpu, module) = setup();
-        let x = gpu.allocate(256);
-        let run = |y: u64| module.kernel("add").declare(&[(x, 128), (y, 128)]).run(&[x, y, 0]);
-        run(x).unwrap();
-        assert_fails(run(x + 4), &["race with a read"]);
-    }
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn overlapping_extents_still_race() {
+    let (gpu, module) = setup();
+    let x = gpu.allocate(256);
+    let run = |y: u64| module.kernel("add").declare(&[(x, 128), (y, 128)]).run(&[x, y, 0]);
+    run(x).unwrap();
+    assert_fails(run(x + 4), &["race with a read"]);
+}
 
-    fn whatever_was_never_written_is_nan() {
-        let (gpu, module) = setup();
-        let y = gpu.upload(&[0f32; 320]);
-        module.kernel("unwritten").shape(2, 32).run(&[gpu.allocate(128), y, 1]).unwrap();
-        for block in gpu.download::<f32>(y, 320).chunks(160) {
-            assert!(block[..159].iter().all(|value| value.is_nan()), "{block:?}");
-        }
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn whatever_was_never_written_is_nan() {
+    let (gpu, module) = setup();
+    let y = gpu.upload(&[0f32; 320]);
+    module.kernel("unwritten").shape(2, 32).run(&[gpu.allocate(128), y, 1]).unwrap();
+    for block in gpu.download::<f32>(y, 320).chunks(160) {
+        assert!(block[..159].iter().all(|value| value.is_nan()), "{block:?}");
     }
+}
 
-    fn a_fault_is_sticky() {
-        let (gpu, module) = setup();
-        module.kernel("trap").launch(&[0, 0, 1]).unwrap();
-        assert_fails(gpu.wait(), &["LAUNCH_FAILED", "trap"]);
-        assert_fails(cuda!(cuMemAlloc_v2(&out, 4)), &["LAUNCH_FAILED", "trap"]);
-        assert_fails(module.kernel("trap").launch(&[0, 0, 0]), &["LAUNCH_FAILED", "trap"]);
-    }
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn a_fault_is_sticky() {
+    let (gpu, module) = setup();
+    module.kernel("trap").launch(&[0, 0, 1]).unwrap();
+    assert_fails(gpu.wait(), &["LAUNCH_FAILED", "trap"]);
+    assert_fails(cuda!(cuMemAlloc_v2(&out, 4)), &["LAUNCH_FAILED", "trap"]);
+    assert_fails(module.kernel("trap").launch(&[0, 0, 0]), &["LAUNCH_FAILED", "trap"]);
+}
 
-    fn blocks_run_in_a_shuffled_order_that_repeats() {
-        let order = || {
-            let (gpu, module) = setup();
-            let y = gpu.allocate(400);
-            module.kernel("block_order").shape(100, 1).run(&[gpu.upload(&[0]), y, 0]).unwrap();
-            gpu.download::<f32>(y, 100)
-        };
-        let mut first = order();
-        assert_eq!(first, order());
-        assert!(!first.is_sorted());
-        first.sort_by(f32::total_cmp);
-        assert_eq!(first, (0..100u8).map(f32::from).collect::<Vec<_>>());
-    }
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn blocks_run_in_a_shuffled_order_that_repeats() {
+    let order = || {
+        let (gpu, module) = setup();
+        let y = gpu.allocate(400);
+        module.kernel("block_order").shape(100, 1).run(&[gpu.upload(&[0]), y, 0]).unwrap();
+        gpu.download::<f32>(y, 100)
+    };
+    let mut first = order();
+    assert_eq!(first, order());
+    assert!(!first.is_sorted());
+    first.sort_by(f32::total_cmp);
+    assert_eq!(first, (0..100u8).map(f32::from).collect::<Vec<_>>());
 }

@@ -1,6 +1,7 @@
-//! Products that Triton compiled give right answers, so our reading of `mma`, `ldmatrix` and `cp.async` is not only ours.
+//! Products that Triton compiled give right answers, so our reading of `mma`, `ldmatrix` and `cp.async` is not
+//! only ours.
 
-use crate::harness::{Gpu, Kernel, assert_close, counter, noise, product, simulated};
+use crate::harness::{Gpu, Kernel, assert_close, counter, noise, product};
 use half::{bf16, f16};
 
 const ROWS: usize = 64;
@@ -30,16 +31,20 @@ fn check<T: Copy>(ptx: &str, mma_depth: usize, store: fn(f32) -> T, value: fn(T)
     assert!(count("loop.shared_accesses") > 0 && count("loop.bank_conflicts") == 0);
 }
 
-simulated! {
-    fn f16_product() {
-        check(include_str!("../triton/f16.ptx"), 16, f16::from_f32, f16::to_f32);
-    }
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn f16_product() {
+    check(include_str!("../triton/f16.ptx"), 16, f16::from_f32, f16::to_f32);
+}
 
-    fn bf16_product() {
-        check(include_str!("../triton/bf16.ptx"), 16, bf16::from_f32, bf16::to_f32);
-    }
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn bf16_product() {
+    check(include_str!("../triton/bf16.ptx"), 16, bf16::from_f32, bf16::to_f32);
+}
 
-    fn tf32_product() {
-        check(include_str!("../triton/tf32.ptx"), 8, |value| value, |value| f32::from_bits(value.to_bits() >> 13 << 13));
-    }
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn tf32_product() {
+    check(include_str!("../triton/tf32.ptx"), 8, |value| value, |value| f32::from_bits(value.to_bits() >> 13 << 13));
 }

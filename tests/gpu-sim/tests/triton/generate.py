@@ -15,7 +15,6 @@ TILE = 32
 POINTERS = {"f16": "*fp16", "bf16": "*bf16", "tf32": "*fp32"}
 
 
-@triton.jit
 def product(a: tl.tensor, b: tl.tensor, c: tl.tensor, columns: int, depth: int, tile: tl.constexpr) -> None:
     """c = a @ b for row-major matrices. A program makes one square tile of c; `depth` may end within a tile."""
     row = tl.program_id(0) * tile + tl.arange(0, tile)[:, None]
@@ -35,7 +34,7 @@ def compile_product(pointer: str) -> str:
     # Triton uses cp.async only when it knows that the pointers and sizes are multiples of 16.
     aligned = {(index,): [["tt.divisibility", 16]] for index in range(5)}
     kernel = triton.compile(
-        ASTSource(product, signature, constexprs={"tile": TILE}, attrs=aligned),
+        ASTSource(triton.jit(product), signature, constexprs={"tile": TILE}, attrs=aligned),
         target=GPUTarget("cuda", 80, 32),
         options={"num_warps": 2, "num_stages": 3},
     )

@@ -53,7 +53,9 @@ entry_points! {
 
     fn cuDevicePrimaryCtxRelease_v2(driver, device: i32) {
         let device = driver.device(device)?;
-        let Some((handle, retained)) = driver.primary_context(device) else { bail!(InvalidContext, "the primary context is not retained") };
+        let Some((handle, retained)) = driver.primary_context(device) else {
+            bail!(InvalidContext, "the primary context is not retained")
+        };
         *retained -= 1;
         if *retained == 0 { destroy(driver, handle) } else { Ok(()) }
     }
@@ -100,7 +102,9 @@ entry_points! {
     }
 
     fn cuCtxPopCurrent_v2(driver, context: Out<Handle>) {
-        let Some(handle) = driver.thread().contexts.pop() else { bail!(InvalidContext, "the calling thread has no current context") };
+        let Some(handle) = driver.thread().contexts.pop() else {
+            bail!(InvalidContext, "the calling thread has no current context")
+        };
         context.set_if_wanted(handle);
         Ok(())
     }

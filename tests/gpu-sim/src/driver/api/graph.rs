@@ -71,15 +71,26 @@ entry_points! {
 
     /// The dependencies are the last nodes that the stream follows.
     fn cuStreamGetCaptureInfo_v2(
-        driver, stream: Handle, status: Out<u32>, id: Out<Handle>, graph: Out<Handle>,
-        dependencies: Out<*const Handle>, count: Out<usize>,
+        driver,
+        stream: Handle,
+        status: Out<u32>,
+        id: Out<Handle>,
+        graph: Out<Handle>,
+        dependencies: Out<*const Handle>,
+        count: Out<usize>,
     ) {
         status.set(driver.describe_capture(stream, [id, graph], dependencies, count)?)
     }
 
     fn cuStreamGetCaptureInfo_v3(
-        driver, stream: Handle, status: Out<u32>, id: Out<Handle>, graph: Out<Handle>,
-        dependencies: Out<*const Handle>, edges: Out<*const c_void>, count: Out<usize>,
+        driver,
+        stream: Handle,
+        status: Out<u32>,
+        id: Out<Handle>,
+        graph: Out<Handle>,
+        dependencies: Out<*const Handle>,
+        edges: Out<*const c_void>,
+        count: Out<usize>,
     ) {
         edges.set_if_wanted(std::ptr::null());
         status.set(driver.describe_capture(stream, [id, graph], dependencies, count)?)
@@ -114,12 +125,24 @@ entry_points! {
 
     fn cuGraphKernelNodeGetParams_v2(driver, node: Handle, result: Out<KernelNodeParameters>) {
         let (graph, index) = driver.node(node)?;
-        let Work::Kernel(launch) = graph.nodes[index].work.clone() else { bail!(InvalidValue, "the node is not a kernel") };
-        let addresses = launch.kernel.parameters.iter().map(|range| launch.parameters[range.clone()].as_ptr().expose_provenance());
+        let Work::Kernel(launch) = graph.nodes[index].work.clone() else {
+            bail!(InvalidValue, "the node is not a kernel")
+        };
+        let addresses =
+            launch.kernel.parameters.iter().map(|range| launch.parameters[range.clone()].as_ptr().expose_provenance());
         let parameters = graph.lent_parameters.entry(node).or_insert_with(|| addresses.collect()).as_ptr().cast();
         let (function, context) = (launch.function, driver.functions.get(launch.function)?.context);
         let (grid, block, shared_bytes) = (launch.grid, launch.block, launch.dynamic_shared_bytes as u32);
-        result.set(KernelNodeParameters { function, grid, block, shared_bytes, parameters, extra: std::ptr::null(), library_kernel: 0, context })
+        result.set(KernelNodeParameters {
+            function,
+            grid,
+            block,
+            shared_bytes,
+            parameters,
+            extra: std::ptr::null(),
+            library_kernel: 0,
+            context,
+        })
     }
 
     fn cuGraphInstantiateWithFlags(driver, executable: Out<Handle>, graph: Handle, flags: u64) {
@@ -132,12 +155,18 @@ entry_points! {
         driver.executables.remove(executable).map(drop)
     }
 
-    fn cuGraphExecKernelNodeSetParams_v2(driver, executable: Handle, node: Handle, update: *const KernelNodeParameters) {
+    fn cuGraphExecKernelNodeSetParams_v2(
+        driver,
+        executable: Handle,
+        node: Handle,
+        update: *const KernelNodeParameters,
+    ) {
         // SAFETY: the client promises null or a whole structure.
         let Some(update) = (unsafe { update.as_ref() }) else { bail!(InvalidValue, "the parameters are null") };
         let shape = [update.grid, update.block];
         // SAFETY: the client promises a pointer to each parameter.
-        let launch = unsafe { driver.prepare_launch(update.function, shape, update.shared_bytes as usize, update.parameters) }?;
+        let launch =
+            unsafe { driver.prepare_launch(update.function, shape, update.shared_bytes as usize, update.parameters) }?;
         let (_, index) = driver.node(node)?;
         let nodes = Arc::make_mut(&mut driver.executables.get(executable)?.nodes);
         match nodes.get_mut(index).filter(|found| found.handle == node).map(|found| &mut found.work) {

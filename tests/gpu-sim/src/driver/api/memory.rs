@@ -195,7 +195,15 @@ entry_points! {
         Ok(())
     }
 
-    fn cuMemcpyPeerAsync(driver, to: u64, to_context: Handle, from: u64, from_context: Handle, bytes: u64, stream: Handle) {
+    fn cuMemcpyPeerAsync(
+        driver,
+        to: u64,
+        to_context: Handle,
+        from: u64,
+        from_context: Handle,
+        bytes: u64,
+        stream: Handle,
+    ) {
         queue::submit(driver, stream, Work::Copy { to, from, bytes }).map(drop)
     }
 }

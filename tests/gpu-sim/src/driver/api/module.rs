@@ -29,12 +29,20 @@ entry_points! {
     }
 
     /// The options steer the real driver's compiler, which is absent.
-    fn cuModuleLoadDataEx(driver, module: Out<Handle>, image: Text, count: u32, options: *const u32, values: *const c_void) {
+    fn cuModuleLoadDataEx(
+        driver,
+        module: Out<Handle>,
+        image: Text,
+        count: u32,
+        options: *const u32,
+        values: *const c_void,
+    ) {
         load(driver, module, image.get().unwrap_or_default().to_bytes())
     }
 
     fn cuModuleLoad(driver, module: Out<Handle>, path: Text) {
-        let image = std::fs::read(path.string()).map_err(|cause| error!(NotFound, "cannot read {}: {cause}", path.string()))?;
+        let image =
+            std::fs::read(path.string()).map_err(|cause| error!(NotFound, "cannot read {}: {cause}", path.string()))?;
         load(driver, module, &image)
     }
 
@@ -81,10 +89,16 @@ entry_points! {
         match attribute {
             MAX_DYNAMIC_SHARED_BYTES => {
                 let most = most - function.kernel.static_shared_bytes();
-                ensure!(value as usize <= most, InvalidValue, "{value} bytes of dynamic shared memory exceed the device's {most}");
+                ensure!(
+                    value as usize <= most,
+                    InvalidValue,
+                    "{value} bytes of dynamic shared memory exceed the device's {most}"
+                );
                 function.max_dynamic_shared_bytes = value as usize;
             }
-            SHARED_CARVEOUT => ensure!((-1..=100).contains(&value), InvalidValue, "the carve-out {value} is not a percentage"),
+            SHARED_CARVEOUT => {
+                ensure!((-1..=100).contains(&value), InvalidValue, "the carve-out {value} is not a percentage")
+            }
             _ => bail!(NotSupported, "function attribute {attribute} is not simulated"),
         }
         Ok(())
@@ -95,19 +109,36 @@ entry_points! {
     }
 
     /// An upper bound, since the kernel's registers are unknown.
-    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(driver, blocks: Out<u32>, function: Handle, threads: u32, dynamic_bytes: usize) {
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        driver,
+        blocks: Out<u32>,
+        function: Handle,
+        threads: u32,
+        dynamic_bytes: usize,
+    ) {
         let config = driver.config()?;
         ensure!((1..=MAX_BLOCK_THREADS).contains(&threads), InvalidValue, "a block cannot have {threads} threads");
         let reserved = config.reserved_shared_bytes();
-        let bytes = (driver.functions.get(function)?.kernel.static_shared_bytes() + reserved).saturating_add(dynamic_bytes);
+        let bytes =
+            (driver.functions.get(function)?.kernel.static_shared_bytes() + reserved).saturating_add(dynamic_bytes);
         let by_memory = (config.max_shared_bytes + reserved) / bytes.max(1);
         let by_threads = config.threads_per_multiprocessor / threads.next_multiple_of(32);
         blocks.set(config.blocks_per_multiprocessor().min(by_threads).min(by_memory as u32))
     }
 
     fn cuLaunchKernel(
-        driver, function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
-        shared_bytes: u32, stream: Handle, parameters: *const *const u8, extra: *const c_void,
+        driver,
+        function: Handle,
+        grid_x: u32,
+        grid_y: u32,
+        grid_z: u32,
+        block_x: u32,
+        block_y: u32,
+        block_z: u32,
+        shared_bytes: u32,
+        stream: Handle,
+        parameters: *const *const u8,
+        extra: *const c_void,
     ) {
         let shape = [[grid_x, grid_y, grid_z], [block_x, block_y, block_z]];
         // SAFETY: the client promises a pointer to each parameter.

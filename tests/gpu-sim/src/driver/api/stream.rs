@@ -68,7 +68,11 @@ entry_points! {
     fn cuEventRecord(driver, event: Handle, stream: Handle) {
         let stream = driver.stream(stream)?;
         let Event { context, timed, .. } = *driver.events.get(event)?;
-        ensure!(context == driver.streams.get(stream)?.context, InvalidHandle, "the event and the stream differ in context");
+        ensure!(
+            context == driver.streams.get(stream)?.context,
+            InvalidHandle,
+            "the event and the stream differ in context"
+        );
         let recorded = match driver.streams.get(stream)?.capture.clone() {
             Some((capture, clock)) => Event { context, timed, clock, capture: Some(capture), time: None },
             None => {

@@ -81,7 +81,10 @@ entry_points! {
     fn gpuSimResetCounters(driver) {
         let mut driver = flush(driver)?;
         let counters = &mut driver.thread().counters;
-        *counters = Counters { calls: Calls { live_bytes: counters.calls.live_bytes, ..Calls::default() }, ..Counters::default() };
+        *counters = Counters {
+            calls: Calls { live_bytes: counters.calls.live_bytes, ..Calls::default() },
+            ..Counters::default()
+        };
         Ok(())
     }
 
