@@ -40,10 +40,11 @@ KERNEL(THREADS) product($PARAMETERS) {
     const uint first_col = tile % $TILES_ACROSS * TILE_COLS;
     const uint first_line = tile / $TILES_ACROSS % $TILES_DOWN * TILE_ROWS;
     const uint z = tile / ($TILES_ACROSS * $TILES_DOWN);
-    const uint lines = $LINES;
-    if (z >= $BATCH || first_line >= lines) return;
-
-    const uint end_term = min($TERMS, (split + 1) * $SPLIT_TERMS), first_term = min(end_term, split * $SPLIT_TERMS);
+    // A block past a short batch has no terms and no lines. It does not return here, because PoCL 3.1 miscompiles
+    // a return that comes before barriers.
+    const bool idle = z >= $BATCH || first_line >= $LINES;
+    const uint lines = idle ? 0 : $LINES, terms = idle ? 0 : $TERMS;
+    const uint end_term = min(terms, (split + 1) * $SPLIT_TERMS), first_term = min(end_term, split * $SPLIT_TERMS);
     const uint steps = (end_term - first_term + TILE_TERMS - 1) / TILE_TERMS;
     const uint worker = THREAD % (THREADS / SLICES), slice = THREAD / (THREADS / SLICES) % SLICES;
     float sums[$OWN_ROWS][$OWN_COLS] = {{0.0f}};
@@ -97,7 +98,7 @@ KERNEL(THREADS) product($PARAMETERS) {
     }
 
 #if $JOINS_SPLITS
-    if (!block_arrives_last($COUNTERS + tile, SPLITS)) return;
+    if (idle || !block_arrives_last($COUNTERS + tile, SPLITS)) return;
     for (uint at = THREAD * LANES; at < TILE_ROWS * TILE_COLS; at += THREADS * LANES) {
         const uint line = first_line + at / TILE_COLS, col = first_col + at % TILE_COLS;
         if (line >= lines || col >= COLS) continue;

@@ -104,6 +104,7 @@ impl Form {
             let read_later: Vec<_> = later.iter().flat_map(Kernel::reads).collect();
             match step {
                 Kernel::Loops(loops) => loops.iter().try_for_each(|each| form.add_loop(each, &read_later))?,
+                Kernel::Product(product) if product.batch.capacity > 1 => return None,
                 Kernel::Product(product) if is_layer(product, chain) => form.add_layer(product, &read_later)?,
                 Kernel::Product(product) if product.k == chain.rows => form.add_gradient(product)?,
                 _ => return None,
