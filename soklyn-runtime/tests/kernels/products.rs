@@ -182,7 +182,8 @@ pub fn product_tiles(target: &Target) {
     let Ok(tile) = std::env::var("SOKLYN_TILE") else {
         let id = target.device.backend().id();
         let test = format!("{}::product_tiles", id.split(':').next().unwrap());
-        for tile in TILES {
+        // PoCL takes long to compile the large ones, which differ from the others only in their constants.
+        for tile in &TILES[if id.starts_with("opencl") { 2 } else { 0 }..] {
             let mut child = std::process::Command::new(std::env::current_exe().unwrap());
             let output = child.args(["--ignored", "--exact", &test]).env("SOKLYN_TILE", tile).output().unwrap();
             let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
