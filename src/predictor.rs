@@ -4,6 +4,7 @@ use crate::batch::Samples;
 use crate::network::{Network, Prediction};
 use soklyn_runtime::Result;
 use soklyn_runtime::device::Runner;
+use soklyn_runtime::scalar::Precision;
 use std::fmt;
 
 /// Predicts for batches of up to `N` samples, again and again, without allocating.
@@ -34,7 +35,13 @@ pub struct Predictor<const N: usize, M: Network> {
 impl<const N: usize, M: Network> Predictor<N, M> {
     /// Compiles the network in evaluation mode, and sizes every buffer.
     pub fn new(net: &M) -> Result<Self> {
-        Ok(Self { output: M::Output::allocate(net.device())?, prediction: Prediction::new(net.core(), N)? })
+        Self::with_precision(net, Precision::F32)
+    }
+
+    /// Like [`new`](Self::new), with the operands of products and convolutions rounded to a format for tensor cores.
+    pub fn with_precision(net: &M, precision: Precision) -> Result<Self> {
+        let output = M::Output::allocate(net.device())?;
+        Ok(Self { output, prediction: Prediction::with_precision(net.core(), N, precision)? })
     }
 
     /// Predicts, and lends the output until the next run. Several inputs are a tuple of references.

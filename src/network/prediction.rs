@@ -6,6 +6,7 @@ use soklyn_runtime::compile::{Options, compile};
 use soklyn_runtime::device::{Buffer, Runner};
 use soklyn_runtime::graph::{Graph, INDEX_FLAG, Op, record};
 use soklyn_runtime::program::Program;
+use soklyn_runtime::scalar::Precision;
 use soklyn_runtime::{Error, ErrorKind, Result};
 
 /// The program behind `forward` and a `Predictor`. It shares the network's parameters.
@@ -27,6 +28,10 @@ struct Places {
 impl Prediction {
     /// Compiles a network for batches of up to `capacity` samples.
     pub(crate) fn new(core: &Core, capacity: usize) -> Result<Self> {
+        Self::with_precision(core, capacity, Precision::F32)
+    }
+
+    pub(crate) fn with_precision(core: &Core, capacity: usize, precision: Precision) -> Result<Self> {
         let (definition, device) = (core.definition(), core.device());
         let (recording, places) = record(&[], |graph| {
             let rows_word = graph.new_word();
@@ -36,7 +41,7 @@ impl Prediction {
             Places { rows_word, inputs, outputs, index_flag }
         })?;
         let constant_slots = recording.parameters.iter().map(|parameter| parameter.slot).collect();
-        let options = Options { constant_slots, ..Options::default() };
+        let options = Options { constant_slots, precision };
         let mut runner = Runner::new(device, compile(&recording.nodes, recording.words, device, &options)?)?;
         core.params().bind(&mut runner, &recording.parameters)?;
         let mut index_flag = None;

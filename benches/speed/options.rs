@@ -1,0 +1,89 @@
+//! The command line.
+
+use crate::workloads::{Setting, WORKLOADS, Workload};
+use lexopt::prelude::*;
+use soklyn::Precision;
+
+const USAGE: &str = "Times Soklyn's benchmark workloads on the best device, or on the one that SOKLYN_DEVICE names.
+
+usage: cargo bench -- [OPTION...] [WORKLOAD...]
+
+A workload is a name, or the start of several with a `*` after it. `scripts/bench` runs them beside other libraries.
+
+  --precision P  f32 (the default), tf32, f16 or bf16
+  --variants     also with hidden widths 3 larger (NAME+3), and with a short batch (NAME/short)
+  --kernels      also the time of each kernel
+  --program      print each program instead of timing it
+  --json         one JSON object a line
+  --rounds N     the timed rounds, of which the median is reported (9)
+  --seconds S    the length of a round (0.15); 0 for a single step
+  --no-peak      do not measure the processor's peak
+  --list         print the workloads' names";
+
+pub struct Options {
+    /// Each with the name to print.
+    pub runs: Vec<(String, &'static Workload, Setting)>,
+    pub kernels: bool,
+    pub program: bool,
+    pub json: bool,
+    pub peak: bool,
+    pub rounds: usize,
+    pub seconds: f64,
+}
+
+/// `None` if there is nothing more to do.
+pub fn parse() -> Result<Option<Options>, lexopt::Error> {
+    let mut options =
+        Options { runs: Vec::new(), kernels: false, program: false, json: false, peak: true, rounds: 9, seconds: 0.15 };
+    let (mut names, mut variants, mut precision) = (Vec::new(), false, Precision::F32);
+    let mut parser = lexopt::Parser::from_env();
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Long("precision") => precision = parser.value()?.parse_with(precision_named)?,
+            Long("variants") => variants = true,
+            Long("kernels") => options.kernels = true,
+            Long("program") => options.program = true,
+            Long("json") => options.json = true,
+            Long("no-peak") => options.peak = false,
+            Long("rounds") => options.rounds = parser.value()?.parse::<std::num::NonZeroUsize>()?.get(),
+            Long("seconds") => options.seconds = parser.value()?.parse()?,
+            // Cargo adds this one.
+            Long("bench") => {}
+            Long("list") => {
+                WORKLOADS.iter().for_each(|workload| println!("{}", workload.name));
+                return Ok(None);
+            }
+            Short('h') | Long("help") => {
+                println!("{USAGE}");
+                return Ok(None);
+            }
+            Value(name) => names.push(name.string()?),
+            _ => return Err(argument.unexpected()),
+        }
+    }
+    if names.is_empty() {
+        names.push("*".into());
+    }
+    let plain = Setting { precision, ..Setting::default() };
+    let kinds = [("", plain), ("+3", Setting { wider: 3, ..plain }), ("/short", Setting { short: true, ..plain })];
+    for pattern in &names {
+        let before = options.runs.len();
+        for (workload, (suffix, setting)) in WORKLOADS.iter().flat_map(|workload| kinds.map(|kind| (workload, kind))) {
+            let name = format!("{}{suffix}", workload.name);
+            let is_named = pattern.strip_suffix('*').map_or(workload.name == pattern, |start| name.starts_with(start));
+            if name == *pattern || (is_named && (variants || suffix.is_empty())) {
+                options.runs.push((name, workload, setting));
+            }
+        }
+        if options.runs.len() == before {
+            return Err(format!("no workload is named `{pattern}`; `--list` prints their names").into());
+        }
+    }
+    Ok(Some(options))
+}
+
+fn precision_named(name: &str) -> Result<Precision, &'static str> {
+    let all = [Precision::F32, Precision::Tf32, Precision::F16, Precision::Bf16];
+    let named = all.into_iter().find(|precision| format!("{precision:?}").eq_ignore_ascii_case(name));
+    named.ok_or("use f32, tf32, f16 or bf16")
+}

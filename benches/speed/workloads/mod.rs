@@ -1,0 +1,52 @@
+//! The benchmark's workloads, the same as in `benches/peers.py`. Tests include this module too.
+//!
+//! To add one, declare its network in `networks.rs` and add a row to [`WORKLOADS`].
+
+mod jobs;
+mod networks;
+
+pub use jobs::Job;
+
+use jobs::{predicting, training};
+use networks::{Classifier, Convnet, Field, Policy, Resnet18, Tiny, Wide};
+use soklyn::Result;
+use soklyn::prelude::*;
+
+/// A network with a batch size and what to do with it.
+pub struct Workload {
+    pub name: &'static str,
+    pub build: fn(&Device, Setting) -> Result<Box<dyn Job>>,
+}
+
+/// How a workload is run. The default is the one that the peers run, in `f32`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Setting {
+    pub precision: Precision,
+    /// Added to every hidden width.
+    pub wider: usize,
+    /// Fills only about three quarters of the batch.
+    pub short: bool,
+}
+
+const ADAM: Adam = Adam(1e-3);
+const NESTEROV: Sgd = Sgd(1e-2).momentum(0.9).nesterov(true);
+
+pub const WORKLOADS: &[Workload] = &[
+    Workload {
+        name: "tiny",
+        build: |d, s| training::<64, _, _>(Tiny::with(d, 0, s.wider)?, CrossEntropy, NESTEROV, s),
+    },
+    Workload { name: "policy", build: |d, s| training::<256, _, _>(Policy::with(d, 0, s.wider)?, Mse, ADAM, s) },
+    Workload {
+        name: "classifier",
+        build: |d, s| training::<128, _, _>(Classifier::with(d, 0, s.wider)?, CrossEntropy, ADAM, s),
+    },
+    Workload { name: "field", build: |d, s| training::<16384, _, _>(Field::with(d, 0, s.wider)?, Mse, ADAM, s) },
+    Workload { name: "wide", build: |d, s| training::<512, _, _>(Wide::with(d, 0, s.wider)?, Mse, ADAM, s) },
+    Workload { name: "policy-infer", build: |d, s| predicting::<1, _, _, _>(Policy::with(d, 0, s.wider)?, s) },
+    Workload {
+        name: "convnet",
+        build: |d, s| training::<64, _, _>(Convnet::with(d, 0, s.wider)?, CrossEntropy, ADAM, s),
+    },
+    Workload { name: "resnet18-infer", build: |d, s| predicting::<1, _, _, _>(Resnet18::with(d, 0, s.wider)?, s) },
+];
