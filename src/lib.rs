@@ -4,6 +4,7 @@
 mod batch;
 pub mod data;
 mod files;
+pub mod fit;
 pub mod layers;
 pub mod loss;
 mod network;
@@ -29,6 +30,8 @@ pub use trainer::{Trainer, TrainerBuilder};
 ///
 /// It leaves out [`Error`] and [`Result`], which would hide others of those names.
 pub mod prelude {
+    pub use crate::data::{Array, Dataset, Encoder, Loader, Pairs, Prediction, Table};
+    pub use crate::fit::Metric;
     pub use crate::layers::*;
     pub use crate::loss::*;
     pub use crate::optim::*;

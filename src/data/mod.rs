@@ -18,8 +18,8 @@ pub use dataset::{Dataset, Subset};
 #[cfg(feature = "download")]
 pub use download::Download;
 pub use encoder::{Encoder, Prediction};
+pub(crate) use loader::Batches;
 pub use loader::Loader;
-pub(crate) use loader::RawLoader;
 pub use pairs::Pairs;
-pub(crate) use source::{printable, quoted, versioned_json};
+pub(crate) use source::{printable, versioned_json};
 pub use table::{Header, Table, TableReader};

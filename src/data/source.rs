@@ -55,7 +55,7 @@ pub(super) fn listed<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Strin
 }
 
 /// Text from a file, made short and safe for a terminal.
-pub(crate) fn quoted(text: &str) -> String {
+pub(super) fn quoted(text: &str) -> String {
     const SHOWN: usize = 60;
     let start: String = text.chars().take(SHOWN).collect();
     format!("`{}{}`", printable(&start), if start.len() < text.len() { "…" } else { "" })

@@ -1,4 +1,4 @@
-use super::{alike, elementwise};
+use super::{Task, alike, elementwise};
 use soklyn_runtime::graph::Value;
 
 /// The mean of `-y·log σ(x) - (1 - y)·log(1 - σ(x))`, for logits `x` and probabilities `y` of the same shape.
@@ -27,4 +27,4 @@ impl BinaryCrossEntropy {
     }
 }
 
-elementwise!(BinaryCrossEntropy);
+elementwise!(BinaryCrossEntropy, Task::Binary);

@@ -1,4 +1,4 @@
-use super::{Loss, require_classes};
+use super::{Loss, Task, require_classes};
 use crate::batch::{D0, D1, D2, D3, D4, Sample};
 use soklyn_runtime::graph::{Backward, Message, Value};
 
@@ -83,6 +83,10 @@ impl CrossEntropy {
         counted(losses) / counted(weight.unwrap_or(losses.full_like(1.0)))
     }
 
+    fn classes(&self) -> Task {
+        Task::Classes { channels_first: false, ignored: self.ignored }
+    }
+
     fn mistake(&self, logits: Value<'_>, classes: Value<'_>) -> Option<String> {
         let (shape, weights) = (logits.shape(), self.weights.as_deref());
         let Some((&count @ 2.., others)) = shape.split_last() else {
@@ -106,6 +110,10 @@ impl ChannelsFirstCrossEntropy {
     pub fn of<'g>(&self, logits: Value<'g>, classes: Value<'g>) -> Value<'g> {
         let last: Vec<usize> = (1..logits.rank()).chain([0]).collect();
         self.0.of(logits.permute(&last), classes)
+    }
+
+    fn classes(&self) -> Task {
+        Task::Classes { channels_first: true, ignored: self.0.ignored }
     }
 }
 
@@ -139,6 +147,10 @@ macro_rules! fits {
 
             fn trace<'g>(&self, outputs: &[Value<'g>], targets: &[Value<'g>]) -> Value<'g> {
                 self.of(outputs[0], targets[0])
+            }
+
+            fn task(&self) -> Task {
+                self.classes()
             }
         }
     )*};

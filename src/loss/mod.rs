@@ -6,6 +6,7 @@ mod huber;
 mod mae;
 mod mse;
 mod soft_cross_entropy;
+mod task;
 
 pub use binary_cross_entropy::BinaryCrossEntropy;
 pub use cross_entropy::{ChannelsFirstCrossEntropy, CrossEntropy};
@@ -13,6 +14,7 @@ pub use huber::Huber;
 pub use mae::Mae;
 pub use mse::Mse;
 pub use soft_cross_entropy::SoftCrossEntropy;
+pub(crate) use task::Task;
 
 use crate::batch::Samples;
 use soklyn_runtime::graph::{Message, Value};
@@ -66,17 +68,27 @@ pub trait Loss<Output>: Send + Sync + 'static {
     ///
     /// The result is averaged over all its elements and all samples, unless it is a scalar already.
     fn trace<'g>(&self, outputs: &[Value<'g>], targets: &[Value<'g>]) -> Value<'g>;
+
+    /// How metrics read the outputs.
+    #[doc(hidden)]
+    fn task(&self) -> Task {
+        Task::Unknown
+    }
 }
 
 /// Implements [`Loss`] for a loss whose target has the shape of the output, whatever that is.
 macro_rules! elementwise {
-    ($loss:ty) => {
+    ($loss:ty $(, $task:expr)?) => {
         impl<S: crate::Dims> crate::loss::Loss<crate::Sample<S>> for $loss {
             type Target = crate::Sample<S>;
 
             fn trace<'g>(&self, outputs: &[Value<'g>], targets: &[Value<'g>]) -> Value<'g> {
                 self.of(outputs[0], targets[0])
             }
+
+            $(fn task(&self) -> crate::loss::Task {
+                $task
+            })?
         }
     };
 }

@@ -1,4 +1,4 @@
-use super::{Loss, alike, require_classes};
+use super::{Loss, Task, alike, require_classes};
 use crate::batch::{Dims, Sample};
 use soklyn_runtime::graph::Value;
 
@@ -33,5 +33,9 @@ impl<S: Dims> Loss<Sample<S>> for SoftCrossEntropy {
 
     fn trace<'g>(&self, outputs: &[Value<'g>], targets: &[Value<'g>]) -> Value<'g> {
         self.of(outputs[0], targets[0])
+    }
+
+    fn task(&self) -> Task {
+        Task::Distributions
     }
 }

@@ -14,22 +14,36 @@ pub(super) struct Evaluation {
     feed: Feed,
     loss: Entry,
     bad_index: Entry,
+    /// The network's first output, if it is kept.
+    output: Option<RawBatch>,
 }
 
 impl Evaluation {
-    pub fn new(objective: &Objective) -> Result<Self> {
+    pub fn new(objective: &Objective, keep_output: bool) -> Result<Self> {
         // Under the network's lock, writing the results would make its weights look changed.
         let lock = Buffer::new(objective.params.device(), 0)?;
         let (loss, bad_index) = (Entry::scalar(&lock, "loss", 0.0)?, Entry::scalar(&lock, "bad_index", 0.0)?);
-        let (recording, (feed, bindings)) = record(&[], |graph| {
+        let (recording, (feed, bindings, slot)) = record(&[], |graph| {
             let (traced, mut bindings) = (objective.trace(graph), Bindings::default());
             bindings.write(traced.loss, &loss);
             bindings.write(graph.flag(INDEX_FLAG), &bad_index);
-            (traced.feed, bindings)
+            (traced.feed, bindings, keep_output.then(|| graph.output(traced.outputs[0])))
         })?;
         let constant_slots = recording.parameters.iter().map(|parameter| parameter.slot).collect();
-        let runner = objective.load(&recording, &bindings, &Options { constant_slots, ..Options::default() })?;
-        Ok(Self { runner, feed, loss, bad_index })
+        let mut runner = objective.load(&recording, &bindings, &Options { constant_slots, ..Options::default() })?;
+        let output = slot.map(|slot| {
+            let batch = RawBatch::new(lock.device(), objective.capacity, objective.definition.outputs[0])?;
+            runner.bind(slot, &batch.buffer).map(|()| batch)
+        });
+        Ok(Self { output: output.transpose()?, runner, feed, loss, bad_index })
+    }
+
+    /// Copies the kept output of the last run, which had so many rows.
+    pub fn read_output(&mut self, rows: usize, values: &mut Vec<f32>) -> Result<()> {
+        let Some(output) = &mut self.output else { return Ok(()) };
+        output.rows = rows;
+        values.resize(output.elements(), 0.0);
+        output.read(bytemuck::cast_slice_mut(values))
     }
 
     pub fn run(&mut self, inputs: &[&RawBatch], targets: &[&RawBatch]) -> Result<f32> {

@@ -14,9 +14,9 @@ mod training;
 
 pub use builder::TrainerBuilder;
 
-use crate::batch::Samples;
+use crate::batch::{RawBatch, Samples};
 use crate::files::Weights;
-use crate::loss::Loss;
+use crate::loss::{Loss, Task};
 use crate::network::Network;
 use crate::optim::{UpdateRule, Updater};
 use crate::params::Params;
@@ -95,6 +95,7 @@ impl<const N: usize, M: Network, L> Trainer<N, M, L> {
             params: net.params(),
             capacity: N,
             targets: L::Target::TYPES,
+            task: loss.task(),
             loss: Box::new(move |outputs, targets| loss.trace(outputs, targets)),
         };
         let (updater, groups, frozen) = (Updater::new(optimizer.into()), Vec::new(), Vec::new());
@@ -120,7 +121,7 @@ impl<const N: usize, M: Network, L> Trainer<N, M, L> {
     where
         L: Loss<M::Output>,
     {
-        self.training.evaluate(M::Input::raw(x).as_ref(), L::Target::raw(y).as_ref())
+        self.training.evaluate(M::Input::raw(x).as_ref(), L::Target::raw(y).as_ref(), None)
     }
 }
 
@@ -207,6 +208,19 @@ impl<const N: usize, M, L> Trainer<N, M, L> {
     #[doc(hidden)]
     pub fn runner(&mut self) -> &mut Runner {
         &mut self.training.runner
+    }
+
+    pub(crate) fn task(&self) -> Task {
+        self.training.objective.task
+    }
+
+    pub(crate) fn step_untyped(&mut self, x: &RawBatch, y: &RawBatch) -> Result<()> {
+        self.training.step(&[x], &[y])
+    }
+
+    /// Like `evaluate`, and copies the network's first output from the same pass.
+    pub(crate) fn evaluate_with_outputs(&mut self, x: &RawBatch, y: &RawBatch, outputs: &mut Vec<f32>) -> Result<f32> {
+        self.training.evaluate(&[x], &[y], Some(outputs))
     }
 
     pub(crate) fn definition(&self) -> &crate::network::Definition {

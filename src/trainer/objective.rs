@@ -1,6 +1,7 @@
 //! A network with its loss, without their types, and the programs that take its batches.
 
 use crate::batch::{RawBatch, SampleType, common_rows};
+use crate::loss::Task;
 use crate::network::Definition;
 use crate::params::{Bindings, Params};
 use soklyn_runtime::Result;
@@ -17,6 +18,7 @@ pub(super) struct Objective {
     pub params: Params,
     pub capacity: usize,
     pub targets: &'static [SampleType],
+    pub task: Task,
     pub loss: Box<LossFn>,
 }
 
@@ -24,6 +26,7 @@ pub(super) struct Objective {
 pub(super) struct Traced<'g> {
     pub inputs: Vec<Value<'g>>,
     pub targets: Vec<Value<'g>>,
+    pub outputs: Vec<Value<'g>>,
     /// A scalar.
     pub loss: Value<'g>,
     /// The rows of the batch, as an `f32` scalar.
@@ -54,7 +57,7 @@ impl Objective {
             loss = loss.fail(Message::new("a loss must be f32, not u32"));
         }
         let rows = graph.word(rows_word, DType::U32).to_f32();
-        Traced { inputs, targets, loss: loss.mean_all(), rows, feed: Feed { rows_word, slots } }
+        Traced { inputs, targets, outputs, loss: loss.mean_all(), rows, feed: Feed { rows_word, slots } }
     }
 
     /// Compiles a graph that traced it, and binds all but the batches.

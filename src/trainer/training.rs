@@ -22,8 +22,8 @@ pub(super) struct Training {
     pub plateau: Plateau,
     pub runner: Runner,
     controls: Controls,
-    /// Compiled when it is first needed.
-    evaluation: Option<Evaluation>,
+    /// Without the outputs and with them. Each is compiled when it is first needed.
+    evaluations: [Option<Evaluation>; 2],
     /// A refused learning rate, which the next step reports.
     pub refused: Option<Error>,
 }
@@ -42,7 +42,17 @@ impl Training {
         let options = Options { precision: settings.precision, ..Options::default() };
         let runner = objective.load(&recording, &bindings, &options)?;
         let (rates, plateau) = (settings.updater.rates(), Plateau::default());
-        Ok(Self { objective, settings, state, rates, plateau, runner, controls, evaluation: None, refused: None })
+        Ok(Self {
+            objective,
+            settings,
+            state,
+            rates,
+            plateau,
+            runner,
+            controls,
+            evaluations: [None, None],
+            refused: None,
+        })
     }
 
     pub fn step(&mut self, inputs: &[&RawBatch], targets: &[&RawBatch]) -> Result<()> {
@@ -75,13 +85,20 @@ impl Training {
         self.state.mean_rows.set(0f32)
     }
 
-    pub fn evaluate(&mut self, inputs: &[&RawBatch], targets: &[&RawBatch]) -> Result<f32> {
+    pub fn evaluate(
+        &mut self,
+        inputs: &[&RawBatch],
+        targets: &[&RawBatch],
+        outputs: Option<&mut Vec<f32>>,
+    ) -> Result<f32> {
         self.report()?;
-        let evaluation = match &mut self.evaluation {
+        let evaluation = match &mut self.evaluations[usize::from(outputs.is_some())] {
             Some(evaluation) => evaluation,
-            none => none.insert(Evaluation::new(&self.objective)?),
+            none => none.insert(Evaluation::new(&self.objective, outputs.is_some())?),
         };
-        evaluation.run(inputs, targets)
+        let loss = evaluation.run(inputs, targets)?;
+        outputs.map_or(Ok(()), |outputs| evaluation.read_output(inputs[0].rows, outputs))?;
+        Ok(loss)
     }
 
     pub fn learning_rate(&self) -> Result<f32> {

@@ -4,10 +4,13 @@ mod arrays;
 #[cfg(feature = "download")]
 mod download;
 mod encoder;
+mod fit;
 #[cfg(feature = "images")]
 mod images;
 mod loader;
+mod metrics;
 mod mutations;
+mod reports;
 mod tables;
 
 use std::fmt::Debug;

@@ -1,9 +1,11 @@
-"""Writes the arrays and images in fixtures/ with NumPy and Pillow. Run it from anywhere."""
+"""Writes the files in fixtures/ with NumPy, Pillow and TensorBoard. Run it from anywhere."""
 
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 FOLDER = Path(__file__).parent / "fixtures"
 TYPES = ["u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]
@@ -42,7 +44,21 @@ def write_images() -> None:
     image.transpose(Image.Transpose.ROTATE_90).save(FOLDER / "turned.jpg", quality=95, subsampling=0, exif=exif)
 
 
+def write_events() -> None:
+    first = {"loss": 4.0, "learning_rate": 0.5, "seconds": 1.0}
+    events = [Event(wall_time=1.0, file_version="brain.Event:2")]
+    for step, values in enumerate([first, first | {"long " * 30: -0.25}], start=1):
+        events.append(Event(wall_time=1.0, step=step))
+        for tag, value in values.items():
+            events[-1].summary.value.add(tag=tag, simple_value=value)
+    with (FOLDER / "tensorboard.events").open("wb") as file:
+        writer = RecordWriter(file)
+        for event in events:
+            writer.write(event.SerializeToString())
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     write_arrays()
     write_images()
+    write_events()

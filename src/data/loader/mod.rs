@@ -5,10 +5,10 @@ mod prefetch;
 mod raw;
 mod rows;
 
-pub(crate) use raw::RawLoader;
-
 use super::Dataset;
+use crate::batch::RawBatch;
 use crate::{Batch, Device, Dims, Element, Result, Sample, Samples};
+use raw::RawLoader;
 use std::fmt;
 use std::sync::Arc;
 
@@ -28,9 +28,12 @@ use std::sync::Arc;
 /// # Ok::<(), soklyn::Error>(())
 /// ```
 pub struct Loader<const N: usize, X: Samples, Y: Samples> {
-    pub(crate) raw: RawLoader,
+    raw: RawLoader,
     inputs: X::Batches<N>,
     targets: Y::Batches<N>,
+    /// The constructors know that each side is one batch, not a tuple. These keep that knowledge.
+    only_input: fn(&mut X::Batches<N>) -> &mut RawBatch,
+    only_target: fn(&mut Y::Batches<N>) -> &mut RawBatch,
 }
 
 impl<const N: usize, S: Dims, T: Element, R: Dims, U: Element> Loader<N, Sample<S, T>, Sample<R, U>> {
@@ -46,7 +49,8 @@ impl<const N: usize, S: Dims, T: Element, R: Dims, U: Element> Loader<N, Sample<
 
     fn new(device: &Device, data: Arc<dyn rows::Rows>, seed: Option<u64>) -> Result<Self> {
         let (inputs, targets) = (Batch::new(device)?, Batch::new(device)?);
-        Ok(Self { raw: RawLoader::new(data, [inputs.raw(), targets.raw()], seed)?, inputs, targets })
+        let raw = RawLoader::new(data, [inputs.raw(), targets.raw()], seed)?;
+        Ok(Self { raw, inputs, targets, only_input: Batch::raw_mut, only_target: Batch::raw_mut })
     }
 
     /// Calls `visit` with each batch of the epoch with this number, until it fails.
@@ -95,6 +99,25 @@ impl<const N: usize, X: Samples, Y: Samples> Loader<N, X, Y> {
     /// The number of batches in an epoch.
     pub fn batches(&self) -> usize {
         self.raw.batches()
+    }
+
+    pub(crate) fn untyped(&mut self) -> Batches<'_> {
+        let (inputs, targets) = ((self.only_input)(&mut self.inputs), (self.only_target)(&mut self.targets));
+        Batches { loader: &mut self.raw, inputs, targets }
+    }
+}
+
+/// A borrowed loader without its types.
+pub(crate) struct Batches<'a> {
+    pub loader: &'a mut RawLoader,
+    inputs: &'a mut RawBatch,
+    targets: &'a mut RawBatch,
+}
+
+impl Batches<'_> {
+    /// The next inputs and targets of the epoch that the loader has started.
+    pub(crate) fn next(&mut self) -> Result<Option<[&RawBatch; 2]>> {
+        Ok(self.loader.fill([self.inputs, self.targets])?.then_some([self.inputs, self.targets]))
     }
 }
 

@@ -74,8 +74,13 @@ impl RawLoader {
         self.rows().div_ceil(self.capacity)
     }
 
-    /// Makes `first_batch` of an epoch the next batch.
-    pub(crate) fn start(&mut self, epoch: usize, first_batch: usize) -> Result<()> {
+    /// The number of samples in the first batches of an epoch.
+    pub(crate) fn rows_in(&self, batches: usize) -> usize {
+        self.rows().min(batches * self.capacity)
+    }
+
+    /// Checks the options, and uploads the data set if it is to stay on the device.
+    pub(crate) fn prepare(&mut self) -> Result<()> {
         if self.rows() == 0 {
             let (count, capacity) = (self.data.count(), self.capacity);
             return Err(Error::invalid(format!("{count} samples fill no batch of {capacity}; remove `drop_last`")));
@@ -83,6 +88,12 @@ impl RawLoader {
         if self.feed.is_none() {
             self.feed = Some(self.open_feed()?);
         }
+        Ok(())
+    }
+
+    /// Makes `first_batch` of an epoch the next batch.
+    pub(crate) fn start(&mut self, epoch: usize, first_batch: usize) -> Result<()> {
+        self.prepare()?;
         self.epoch_key = random::mix(random::mix(self.seed.unwrap_or(0), 0), epoch as u64);
         self.order.clear();
         self.order.extend(0..self.data.count() as u32);

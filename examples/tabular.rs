@@ -1,0 +1,153 @@
+//! Trains on any ordinary table, to predict a class or a number. Its last line is the validation metric.
+//!
+//! ```text
+//! cargo run --release --example tabular                                  # the species of the embedded penguins
+//! cargo run --release --example tabular -- diamonds.csv --target price
+//! ```
+//!
+//! The penguins are from K. Gorman and Palmer Station LTER, packaged by A. Horst and A. Hill (CC0).
+
+use soklyn::data::Header;
+use soklyn::prelude::*;
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+usage: tabular [FILE --target COLUMN] [OPTIONS]
+  --ignore COLUMN       leave a column out
+  --category COLUMN     take a column for categories, even if it holds numbers
+  --regression          predict a number, even if the target has few different values
+  --missing TEXT        one more spelling of a missing value
+  --decimal-mark MARK   . or ,
+  --header LINE         the line with the column names, or 0 if there is none
+  --out FOLDER          write the model, the curves and the confusion matrix there";
+
+const BATCH: usize = 64;
+/// A target of whole numbers with at most this many different values holds classes.
+const FEW_VALUES: usize = 20;
+/// A small table gets more epochs, so that every table gets about this many steps.
+const STEPS: usize = 20_000;
+
+network! {
+    struct Mlp<const INPUTS: usize, const OUTPUTS: usize>: [INPUTS] -> [OUTPUTS] {
+        Dense(128), Silu, Dense(64), Silu, Dense(OUTPUTS),
+    }
+}
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+struct Job {
+    train: Table,
+    test: Table,
+    encoder: Encoder,
+    out: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    // A network's widths are fixed when it compiles, so a table is padded to the next of a few sizes.
+    let outcome = prepare().and_then(|job| match (job.encoder.width(), job.encoder.classes().len()) {
+        (..=32, ..=16) => choose_loss::<32, 16>(job),
+        (..=256, ..=256) => choose_loss::<256, 256>(job),
+        (..=4096, ..=256) => choose_loss::<4096, 256>(job),
+        (inputs, classes) => Err(format!("{inputs} inputs and {classes} classes; the most are 4096 and 256").into()),
+    });
+    outcome.inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn choose_loss<const INPUTS: usize, const CLASSES: usize>(job: Job) -> Outcome {
+    match job.encoder.classes() {
+        [] => train::<INPUTS, 1, _, _, _>(job, Mse, &[Metric::Mae, Metric::R2]),
+        _ => train::<INPUTS, CLASSES, _, _, _>(job, CrossEntropy, &[Metric::Accuracy]),
+    }
+}
+
+fn train<const I: usize, const O: usize, L, S, T>(job: Job, loss: L, metrics: &[Metric]) -> Outcome
+where
+    L: Loss<Sample<D1<O>>, Target = Sample<S, T>>,
+    S: soklyn::Dims,
+    T: soklyn::Element,
+{
+    let (device, encoder) = (Device::best()?, job.encoder.padded(I)?);
+    let mut train = Loader::shuffled(&device, encoder.samples(&job.train)?, 1)?;
+    let mut test = Loader::in_order(&device, encoder.samples(&job.test)?)?;
+    let epochs = (STEPS / train.batches()).clamp(5, 200);
+
+    let net = Mlp::<I, O>::new(&device, 1)?;
+    let schedule = Schedule::cosine(epochs * train.batches());
+    let mut trainer = Trainer::<BATCH, _, _>::builder(&net, loss, AdamW(3e-3)).schedule(schedule).build()?;
+    let fit = trainer.fit(&mut train, epochs).validate(&mut test).early_stopping(Metric::Loss, 20);
+    let history = metrics.iter().fold(fit, |fit, &metric| fit.metric(metric)).run()?;
+
+    let scores = trainer.score(&mut test)?;
+    let confusion = scores.confusion().ok();
+    if let Some(folder) = &job.out {
+        history.save_tensorboard(folder)?;
+        history.save_csv(folder.join("history.csv"))?;
+        history.save_svg(folder.join("history.svg"))?;
+        encoder.save(&net, folder.join("model.safetensors"))?;
+        confusion.iter().try_for_each(|matrix| matrix.save_csv(folder.join("confusion.csv")))?;
+        confusion.iter().try_for_each(|matrix| matrix.save_svg(folder.join("confusion.svg")))?;
+    }
+    confusion.iter().filter(|matrix| matrix.classes().len() <= FEW_VALUES).for_each(|matrix| println!("{matrix}"));
+    for &metric in metrics {
+        println!("validation {metric} {:.4}", scores.get(metric)?);
+    }
+    Ok(())
+}
+
+/// Reads the arguments and the table, and fits the encoder.
+fn prepare() -> Outcome<Job> {
+    let (mut file, mut target, mut out, mut regression) = (None, None, None, false);
+    let (mut reader, mut ignored, mut categories) = (Table::reader(), Vec::new(), Vec::new());
+    let mut arguments = std::env::args_os().skip(1);
+    while let Some(argument) = arguments.next() {
+        let name = argument.to_string_lossy().into_owned();
+        let mut value =
+            || arguments.next().and_then(|text| text.into_string().ok()).ok_or(format!("{name} needs a value"));
+        match &*name {
+            "--target" => target = Some(value()?),
+            "--ignore" => ignored.push(value()?),
+            "--category" => categories.push(value()?),
+            "--regression" => regression = true,
+            "--missing" => reader = reader.missing(&value()?),
+            "--decimal-mark" => reader = reader.decimal_mark(value()?.parse()?),
+            "--header" => {
+                reader = reader
+                    .header(value()?.parse().map(|line| if line == 0 { Header::None } else { Header::Line(line) })?)
+            }
+            "--out" => out = Some(value()?.into()),
+            "--help" | "-h" => {
+                println!("{USAGE}");
+                std::process::exit(0);
+            }
+            _ if file.is_none() && !name.starts_with('-') => file = Some(argument),
+            _ => return Err(format!("unexpected `{name}`\n{USAGE}").into()),
+        }
+    }
+    let table = match &file {
+        Some(path) => reader.read(path)?,
+        None => reader.parse("penguins.csv", include_bytes!("data/penguins.csv"))?,
+    };
+    let target = target.or(file.is_none().then(|| "species".into()));
+    let target = target.ok_or_else(|| format!("name the column to predict with --target: {table:?}"))?;
+    let table = ignored.iter().try_fold(table, |table, column| table.without(&[column]))?;
+    let table = categories.iter().try_fold(table, |table, column| table.with_categories(&[column]))?;
+
+    let labelled = table.rows_with(&target)?;
+    if labelled.len() < table.len() {
+        println!("leaving out {} of {} rows, which have no {target}", table.len() - labelled.len(), table.len());
+    }
+    let (train, test) = labelled.split(0.2, 1)?;
+    let regression = regression || (!categories.contains(&target) && holds_quantities(&labelled, &target));
+    let encoder =
+        if regression { Encoder::regression(&train, &target)? } else { Encoder::classification(&train, &target)? };
+    println!("{encoder}\n{} rows to train on, {} to validate", train.len(), test.len());
+    Ok(Job { train, test, encoder, out })
+}
+
+fn holds_quantities(table: &Table, column: &str) -> bool {
+    let numbers: Vec<f64> = table.numbers(column).unwrap_or_default().into_iter().flatten().collect();
+    let different: HashSet<u64> = numbers.iter().map(|number| number.to_bits()).collect();
+    different.len() > FEW_VALUES.min(numbers.len() / 2).max(2) || numbers.iter().any(|number| number.fract() != 0.0)
+}

@@ -1,0 +1,63 @@
+//! Where a run stands, and how that is kept in the trainer's checkpoint.
+
+use super::History;
+use super::learner::Learner;
+use crate::data::{printable, versioned_json};
+use crate::{Error, Result, Weights};
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+
+const METADATA_KEY: &str = "soklyn.fit";
+const BEST_WEIGHTS: &str = "best_weights";
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Position {
+    version: u64,
+    /// What a resumed run must share with the first, in words.
+    setting: String,
+    /// The finished epochs.
+    pub history: History,
+    /// The batches of the next epoch that are done, and the seconds that they took.
+    pub batches: usize,
+    pub seconds: f64,
+    /// Those of the history's best epoch. The file holds them as a file of their own.
+    #[serde(skip)]
+    pub best_weights: Weights,
+}
+
+impl Position {
+    pub(super) fn start(setting: String) -> Self {
+        let (history, best_weights) = Default::default();
+        Self { version: VERSION, setting, history, batches: 0, seconds: 0.0, best_weights }
+    }
+
+    pub(super) fn save(&self, learner: &dyn Learner, path: &Path) -> Result<()> {
+        let text = serde_json::to_string(self).map_err(|error| Error::file(path, error))?;
+        let file = learner.checkpoint()?.with_metadata(METADATA_KEY, text);
+        file.with_blob(BEST_WEIGHTS, self.best_weights.to_bytes()).save(path)
+    }
+
+    /// Checks the whole file, and only then changes the trainer.
+    pub(super) fn resume(learner: &mut dyn Learner, path: &Path, setting: &str, epoch_batches: usize) -> Result<Self> {
+        let file = Weights::open(path)?;
+        let refuse = |cause: &str| Error::file(path, format!("{cause}; to start anew, remove it or use another path"));
+        let text = file.metadata(METADATA_KEY).ok_or_else(|| refuse("this is not a checkpoint of `fit`"))?;
+        let mut position: Self = versioned_json(text, VERSION).map_err(|cause| refuse(&format!("the run {cause}")))?;
+        if position.setting != setting {
+            return Err(refuse(&format!("that run had {}, but this one has {setting}", printable(&position.setting))));
+        }
+        let History { epochs, best } = &position.history;
+        let numbered = epochs.iter().zip(1..).all(|(epoch, number)| epoch.number() == number);
+        if !numbered || best.is_some_and(|best| best >= epochs.len()) || position.batches > epoch_batches {
+            return Err(refuse("the run is damaged: its position is impossible"));
+        }
+        if best.is_some() {
+            let unfit = |error: Error| refuse(&format!("its best weights do not fit: {error}"));
+            position.best_weights = Weights::from_bytes(file.blob(BEST_WEIGHTS).unwrap_or(&[])).map_err(unfit)?;
+            learner.params().exact_values_from(&position.best_weights).map_err(unfit)?;
+        }
+        learner.restore(&file)?;
+        Ok(position)
+    }
+}

@@ -1,0 +1,86 @@
+//! What a run needs of a trainer, without the trainer's types.
+
+use super::Scores;
+use crate::batch::{RawBatch, SampleType};
+use crate::data::Batches;
+use crate::loss::{Loss, Task};
+use crate::{ErrorKind, Network, Params, Result, Samples, Trainer, Weights};
+
+pub(super) trait Learner {
+    fn task(&self) -> Task;
+    fn output(&self) -> SampleType;
+    fn step(&mut self, batch: [&RawBatch; 2]) -> Result<()>;
+    /// The loss, and the network's outputs in `outputs`.
+    fn evaluate(&mut self, batch: [&RawBatch; 2], outputs: &mut Vec<f32>) -> Result<f32>;
+    /// NaN while every step has only lowered the loss scale.
+    fn mean_loss(&self) -> Result<f64>;
+    fn reset_mean_loss(&mut self) -> Result<()>;
+    fn learning_rate(&self) -> Result<f32>;
+    fn observe(&mut self, loss: f32);
+    fn params(&self) -> Params;
+    fn checkpoint(&self) -> Result<Weights>;
+    fn restore(&mut self, checkpoint: &Weights) -> Result<()>;
+}
+
+impl<const N: usize, M: Network, L: Loss<M::Output>> Learner for Trainer<N, M, L> {
+    fn task(&self) -> Task {
+        Trainer::task(self).between(M::Output::TYPES, L::Target::TYPES)
+    }
+
+    fn output(&self) -> SampleType {
+        M::Output::TYPES[0]
+    }
+
+    fn step(&mut self, [x, y]: [&RawBatch; 2]) -> Result<()> {
+        self.step_untyped(x, y)
+    }
+
+    fn evaluate(&mut self, [x, y]: [&RawBatch; 2], outputs: &mut Vec<f32>) -> Result<f32> {
+        self.evaluate_with_outputs(x, y, outputs)
+    }
+
+    fn mean_loss(&self) -> Result<f64> {
+        match Trainer::mean_loss(self) {
+            Err(error) if error.kind() == ErrorKind::Invalid => Ok(f64::NAN),
+            loss => loss.map(f64::from),
+        }
+    }
+
+    fn reset_mean_loss(&mut self) -> Result<()> {
+        Trainer::reset_mean_loss(self)
+    }
+
+    fn learning_rate(&self) -> Result<f32> {
+        Trainer::learning_rate(self)
+    }
+
+    fn observe(&mut self, loss: f32) {
+        Trainer::observe(self, loss);
+    }
+
+    fn params(&self) -> Params {
+        Trainer::params(self)
+    }
+
+    fn checkpoint(&self) -> Result<Weights> {
+        Trainer::checkpoint(self)
+    }
+
+    fn restore(&mut self, checkpoint: &Weights) -> Result<()> {
+        self.restore_from(checkpoint)
+    }
+}
+
+pub(super) fn score(learner: &mut dyn Learner, batches: &mut Batches<'_>) -> Result<Scores> {
+    let data = &batches.loader.data;
+    let mut scores = Scores::new(learner.task(), learner.output().dims, data.class_names(), data.scale());
+    let (mut outputs, mut targets) = (Vec::new(), Vec::new());
+    batches.loader.start(0, 0)?;
+    while let Some(batch @ [_, y]) = batches.next()? {
+        let loss = learner.evaluate(batch, &mut outputs)?;
+        targets.resize(y.elements(), 0u32);
+        y.read(bytemuck::cast_slice_mut(&mut targets))?;
+        scores.add(loss, &outputs, &targets)?;
+    }
+    Ok(scores)
+}

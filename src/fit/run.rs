@@ -1,0 +1,167 @@
+//! The loop over epochs and batches.
+
+use super::checkpoint::Position;
+use super::history::{LEARNING_RATE, LOSS, SECONDS, VALIDATION_LOSS};
+use super::progress::Progress;
+use super::report::Log;
+use super::{Epoch, History, Metric, Plan, learner};
+use crate::{Error, Result};
+use std::time::Instant;
+
+struct Run<'a> {
+    plan: Plan<'a>,
+    position: Position,
+    progress: Progress,
+    log: Option<Log>,
+    saved_at: Instant,
+}
+
+pub(super) fn run(plan: Plan<'_>) -> Result<History> {
+    let mut run = Run::open(plan)?;
+    let trained = run.train();
+    // The curves matter most when a run has failed.
+    let logged = run.log.as_mut().map_or(Ok(()), |log| log.rewrite(&run.position.history));
+    trained.and(logged)?;
+    let Position { history, best_weights, .. } = run.position;
+    if let Some(epoch) = history.best.and(history.kept()) {
+        run.plan.learner.params().load_weights(&best_weights)?;
+        run.progress.say(&format!("keeping epoch {}  {epoch}", epoch.number()));
+    }
+    Ok(history)
+}
+
+impl Plan<'_> {
+    fn check(&self) -> Result<()> {
+        self.metrics.iter().try_for_each(|metric| metric.check(self.learner.task()))?;
+        match (self.metrics.first(), &self.validation, self.early_stopping) {
+            (Some(metric), None, _) => Err(Error::invalid(format!("`{metric}` needs data; give it with `validate`"))),
+            (_, _, Some((_, 0))) => Err(Error::invalid("early stopping needs a patience of at least 1 epoch")),
+            _ => Ok(()),
+        }
+    }
+
+    fn setting(&self) -> String {
+        let watched = self.early_stopping.map(|(metric, _)| format!(", and early stopping on {metric}"));
+        format!("{}{}", self.training.loader, watched.unwrap_or_default())
+    }
+}
+
+impl<'a> Run<'a> {
+    fn open(plan: Plan<'a>) -> Result<Self> {
+        plan.check()?;
+        let (setting, loader) = (plan.setting(), &mut *plan.training.loader);
+        let resumed = plan.checkpoint.as_ref().map(|(path, _)| path).filter(|path| path.exists());
+        let position = match resumed {
+            Some(path) => Position::resume(plan.learner, path, &setting, loader.batches())?,
+            None => Position::start(setting),
+        };
+        let log = plan.log.as_ref().map(|folder| Log::open(folder, &position.history)).transpose()?;
+        // Uploading comes before the clock starts, and bad validation data must not wait an epoch to be found.
+        loader.prepare()?;
+        let mut validation = plan.validation;
+        validation.iter_mut().try_for_each(|batches| batches.loader.prepare())?;
+
+        let (epochs, batches) = (position.history.epochs.len(), position.batches);
+        let done = (epochs * loader.rows() + loader.rows_in(batches)) as u64;
+        let progress = Progress::new(plan.quiet, plan.epochs, loader.rows(), done);
+        match (resumed, &plan.checkpoint) {
+            (Some(path), _) => {
+                progress.say(&format!("resuming {} after {epochs} epochs and {batches} batches", path.display()));
+            }
+            // A path that cannot be written should fail now, not an hour in.
+            (None, Some((path, _))) => position.save(plan.learner, path)?,
+            (None, None) => {}
+        }
+        Ok(Self { plan: Plan { validation, ..plan }, position, progress, log, saved_at: Instant::now() })
+    }
+
+    fn train(&mut self) -> Result<()> {
+        while !self.is_over() {
+            let started = Instant::now();
+            let seconds_before = self.position.seconds;
+            let clock = || seconds_before + started.elapsed().as_secs_f64();
+            self.train_epoch(clock)?;
+            let epoch = self.measure(clock)?;
+            self.end_epoch(epoch)?;
+        }
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        let History { epochs, best } = &self.position.history;
+        let waited = best.map_or(0, |best| epochs.len() - 1 - best);
+        epochs.len() >= self.plan.epochs
+            || epochs.last().is_some_and(|epoch| epoch.stops)
+            || self.plan.early_stopping.is_some_and(|(_, patience)| waited >= patience)
+    }
+
+    fn train_epoch(&mut self, clock: impl Fn() -> f64) -> Result<()> {
+        let finished = self.position.history.epochs.len();
+        if self.position.batches == 0 {
+            self.plan.learner.reset_mean_loss()?;
+        }
+        self.plan.training.loader.start(finished, self.position.batches)?;
+        while let Some(batch) = self.plan.training.next()? {
+            self.plan.learner.step(batch)?;
+            self.position.batches += 1;
+            if self.progress.is_due() {
+                let rows = self.plan.training.loader.rows_in(self.position.batches);
+                self.progress.update(finished + 1, rows, self.plan.learner.mean_loss()?);
+            }
+            if self.is_save_due() {
+                // A checkpoint forgets bad steps, so they are reported first.
+                self.plan.learner.mean_loss()?;
+                self.position.seconds = clock();
+                self.save()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn measure(&mut self, clock: impl Fn() -> f64) -> Result<Epoch> {
+        let Plan { learner, validation, metrics, callbacks, .. } = &mut self.plan;
+        let mut epoch = Epoch::new(self.position.history.epochs.len() + 1);
+        epoch.record(LOSS, learner.mean_loss()?);
+        if let Some(batches) = validation {
+            let scores = learner::score(*learner, batches)?;
+            for &metric in [Metric::Loss].iter().chain(&*metrics) {
+                epoch.record(&metric.to_string(), scores.get(metric)?);
+            }
+        }
+        epoch.record(LEARNING_RATE, learner.learning_rate()?.into());
+        epoch.record(SECONDS, clock());
+        if let Some(loss) = epoch.get(VALIDATION_LOSS).or(epoch.get(LOSS)) {
+            learner.observe(loss as f32);
+        }
+        callbacks.iter_mut().try_for_each(|callback| callback(&mut epoch))?;
+        Ok(epoch)
+    }
+
+    fn end_epoch(&mut self, epoch: Epoch) -> Result<()> {
+        let Position { history, best_weights, batches, seconds, .. } = &mut self.position;
+        if let Some((metric, _)) = self.plan.early_stopping {
+            let cost = |epoch: &Epoch| epoch.get(&metric.to_string()).map_or(f64::INFINITY, |value| metric.cost(value));
+            if history.best.is_none_or(|best| cost(&epoch) < cost(&history.epochs[best])) {
+                (history.best, *best_weights) = (Some(history.epochs.len()), self.plan.learner.params().to_weights()?);
+            }
+        }
+        history.epochs.push(epoch.clone());
+        (*batches, *seconds) = (0, 0.0);
+        let is_last = self.is_over();
+        self.progress.end_epoch(&epoch, is_last);
+        if is_last || self.is_save_due() {
+            self.save()?;
+        }
+        self.log.as_mut().map_or(Ok(()), |log| log.add(&self.position.history))
+    }
+
+    fn is_save_due(&self) -> bool {
+        self.plan.checkpoint.as_ref().is_some_and(|&(_, every)| self.saved_at.elapsed() >= every)
+    }
+
+    fn save(&mut self) -> Result<()> {
+        self.plan.checkpoint.iter().try_for_each(|(path, _)| self.position.save(self.plan.learner, path))?;
+        self.saved_at = Instant::now();
+        Ok(())
+    }
+}
