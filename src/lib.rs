@@ -12,6 +12,8 @@ pub mod optim;
 mod params;
 mod predictor;
 mod schedule;
+mod step;
+mod tensor;
 mod trainer;
 
 pub use batch::{Batch, D0, D1, D2, D3, D4, Dims, Element, Sample, Samples};
@@ -24,6 +26,8 @@ pub use soklyn_runtime::device::Device;
 pub use soklyn_runtime::graph::{Backward, GradientRule, Init, Message, Mode, Param, Sliding, Value};
 pub use soklyn_runtime::scalar::Precision;
 pub use soklyn_runtime::{Error, ErrorKind, Result};
+pub use step::{Optimizer, Step, StepInputs};
+pub use tensor::{Gradients, Operand, PoolStatistics, Tensor, no_grad};
 pub use trainer::{Trainer, TrainerBuilder};
 
 /// Everything that a typical program needs: `use soklyn::prelude::*;`.
@@ -39,6 +43,7 @@ pub mod prelude {
     pub use crate::{Batch, D0, D1, D2, D3, D4, Sample};
     pub use crate::{Device, Params, Precision, Weights};
     pub use crate::{Network, network};
+    pub use crate::{Optimizer, Step, Tensor, no_grad};
     pub use crate::{Predictor, Schedule, Trainer};
 }
 

@@ -1,6 +1,7 @@
 //! The types that describe one sample, and their relation to batches.
 
 use super::{Batch, RawBatch};
+use crate::Tensor;
 use soklyn_runtime::Result;
 use soklyn_runtime::device::Device;
 use soklyn_runtime::scalar::DType;
@@ -108,6 +109,18 @@ pub trait Samples: Sealed + 'static {
     /// A reference to such a batch, or a tuple of references.
     type Refs<'a, const N: usize>: Copy;
 
+    /// A [`Tensor`], or a tuple of them.
+    type Tensors;
+
+    /// A reference to a tensor, or a tuple of references.
+    type TensorRefs<'a>;
+
+    #[doc(hidden)]
+    fn tensor_list<'a>(tensors: Self::TensorRefs<'a>) -> Vec<&'a Tensor>;
+
+    #[doc(hidden)]
+    fn tensors(list: &[Tensor]) -> Self::Tensors;
+
     #[doc(hidden)]
     const TYPES: &'static [SampleType];
 
@@ -130,6 +143,16 @@ impl<S: Dims, T: Element> Sealed for Sample<S, T> {}
 impl<S: Dims, T: Element> Samples for Sample<S, T> {
     type Batches<const N: usize> = Batch<N, S, T>;
     type Refs<'a, const N: usize> = &'a Batch<N, S, T>;
+    type Tensors = Tensor;
+    type TensorRefs<'a> = &'a Tensor;
+
+    fn tensor_list<'a>(tensor: Self::TensorRefs<'a>) -> Vec<&'a Tensor> {
+        vec![tensor]
+    }
+
+    fn tensors(list: &[Tensor]) -> Tensor {
+        list[0].clone()
+    }
 
     const TYPES: &'static [SampleType] = &[SampleType::of::<S, T>()];
 
@@ -157,6 +180,16 @@ macro_rules! tuple {
         impl<$($S: Dims, $T: Element),*> Samples for ($(Sample<$S, $T>),*) {
             type Batches<const N: usize> = ($(Batch<N, $S, $T>),*);
             type Refs<'a, const N: usize> = ($(&'a Batch<N, $S, $T>),*);
+            type Tensors = ($(<Sample<$S, $T> as Samples>::Tensors),*);
+            type TensorRefs<'a> = ($(<Sample<$S, $T> as Samples>::TensorRefs<'a>),*);
+
+            fn tensor_list<'a>(tensors: Self::TensorRefs<'a>) -> Vec<&'a Tensor> {
+                vec![$(tensors.$at),*]
+            }
+
+            fn tensors(list: &[Tensor]) -> Self::Tensors {
+                ($(list[$at].clone()),*)
+            }
 
             const TYPES: &'static [SampleType] = &[$(SampleType::of::<$S, $T>()),*];
 

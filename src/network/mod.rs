@@ -15,6 +15,7 @@ use crate::batch::Samples;
 use crate::params::Params;
 use soklyn_runtime::Result;
 use soklyn_runtime::device::Device;
+use soklyn_runtime::graph::Mode;
 use std::path::Path;
 
 /// A struct declared with [`network!`](crate::network!).
@@ -102,6 +103,15 @@ pub trait Network: Sized + Send + Sync + 'static {
         let mut y = Self::Output::allocate::<N>(self.device())?;
         self.core().forward(Self::Input::raw(x).as_ref(), Self::Output::raw_mut(&mut y).as_mut())?;
         Ok(y)
+    }
+
+    /// Applies it to [tensors](crate::Tensor) whose first axis is the batch, so that gradients flow through it.
+    ///
+    /// The batch may have any size, and so may an image or a sequence if the parameters' shapes do not depend on it.
+    /// `Mode::Train` also updates running statistics.
+    #[track_caller]
+    fn call(&self, x: <Self::Input as Samples>::TensorRefs<'_>, mode: Mode) -> <Self::Output as Samples>::Tensors {
+        Self::Output::tensors(&self.core().call(&Self::Input::tensor_list(x), mode, std::panic::Location::caller()))
     }
 
     /// A handle on its parameters and running statistics.

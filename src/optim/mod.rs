@@ -12,7 +12,7 @@ pub use adam_w::AdamW;
 pub(crate) use rates::Rates;
 pub use rms_prop::RmsProp;
 pub use sgd::Sgd;
-pub(crate) use updater::{Trained, Updater};
+pub(crate) use updater::{Trained, Updater, penalized};
 
 use soklyn_runtime::graph::Value;
 use soklyn_runtime::{Error, Result};

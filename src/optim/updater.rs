@@ -87,3 +87,9 @@ impl fmt::Display for Updater {
         write!(f, "schedule {}", self.schedule)
     }
 }
+
+/// The gradient with that of `l1·Σ|w| + l2·Σw²` added.
+pub(crate) fn penalized<'g>(weight: Value<'g>, gradient: Option<Value<'g>>, [l1, l2]: [f32; 2]) -> Option<Value<'g>> {
+    let terms = [gradient, (l1 != 0.0).then(|| l1 * weight.sign()), (l2 != 0.0).then(|| 2.0 * l2 * weight)];
+    terms.into_iter().flatten().reduce(Value::add)
+}

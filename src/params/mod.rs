@@ -9,6 +9,7 @@ mod write;
 pub(crate) use state::Bindings;
 
 use crate::files::Weights;
+use crate::tensor::Shadow;
 use soklyn_runtime::device::{Buffer, Device, Runner};
 use soklyn_runtime::graph::{Param, Parameter, Role, record};
 use soklyn_runtime::program::MAX_ELEMENTS;
@@ -45,6 +46,7 @@ pub(crate) struct Entry {
     pub parameter: Parameter,
     /// Its elements, in the parameter's stored order.
     pub buffer: Buffer,
+    pub shadow: Shadow,
 }
 
 impl Params {
@@ -71,7 +73,7 @@ impl Params {
                 Some(first) => first.buffer.sibling(bytes)?,
                 None => Buffer::new(device, bytes)?,
             };
-            entries.push(Entry { name: parameter.name.as_str().into(), parameter, buffer });
+            entries.push(Entry { name: parameter.name.as_str().into(), parameter, buffer, shadow: Shadow::default() });
         }
         Ok(Self { device: device.clone(), entries: entries.into() })
     }
@@ -193,6 +195,7 @@ impl Params {
 
     /// The stored elements of each, never from half of another thread's step.
     fn snapshot(&self) -> Result<Vec<Vec<u32>>> {
+        write::refuse_in_step()?;
         let buffers: Vec<_> = self.entries.iter().map(|entry| &entry.buffer).collect();
         Ok(Buffer::read_all(&buffers)?.into_iter().map(|bytes| bytemuck::pod_collect_to_vec(&bytes)).collect())
     }

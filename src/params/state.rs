@@ -2,6 +2,7 @@
 
 use super::{Entry, Params};
 use crate::files::STATE_PREFIX;
+use crate::tensor::Shadow;
 use soklyn_runtime::Result;
 use soklyn_runtime::device::{Buffer, Device, Runner};
 use soklyn_runtime::graph::{Graph, Init, Name, Order, Parameter, Role, Shape, Value};
@@ -16,7 +17,12 @@ impl Entry {
     /// Zeros in this parameter's shape and stored order, under its lock.
     pub(crate) fn companion(&self, purpose: &str) -> Result<Self> {
         let name = format!("{STATE_PREFIX}{purpose}/{}", self.name);
-        Ok(Self { name, parameter: self.parameter, buffer: self.buffer.sibling(self.buffer.bytes())? })
+        Ok(Self {
+            name,
+            parameter: self.parameter,
+            buffer: self.buffer.sibling(self.buffer.bytes())?,
+            shadow: Shadow::default(),
+        })
     }
 
     /// An `f32` scalar under the lock of `sibling`.
@@ -35,7 +41,12 @@ impl Entry {
         let (shape, stored, init) = (Shape::SCALAR, Order::IDENTITY, Init::Constant(0.0));
         let parameter =
             Parameter { name: Name::EMPTY, shape, stored, init, role, penalties: [0.0; 2], node: 0, slot: 0 };
-        Ok(Self { name: format!("{STATE_PREFIX}{name}"), parameter, buffer: sibling.sibling(4)? })
+        Ok(Self {
+            name: format!("{STATE_PREFIX}{name}"),
+            parameter,
+            buffer: sibling.sibling(4)?,
+            shadow: Shadow::default(),
+        })
     }
 
     /// The value of a scalar, as its own type. It waits for the device.

@@ -1,9 +1,12 @@
 //! Giving parameters new values. Each write checks everything first, and other threads see all of it or none.
 
 use super::{Entry, Params, floats, layout, list, wrong_length};
+use crate::step::Session;
+use crate::tensor::blend_in_step;
 use soklyn_runtime::device::Buffer;
 use soklyn_runtime::{Error, Result};
 use std::collections::{HashMap, VecDeque};
+use std::panic::Location;
 
 impl Params {
     /// Replaces the values of one parameter, given in row-major order.
@@ -17,16 +20,26 @@ impl Params {
     }
 
     /// Takes the values of the parameters with the same names in `other`, which may be on another device.
+    ///
+    /// In the closure of a [`Step`](crate::Step) it becomes part of every run, as does [`lerp`](Self::lerp).
+    #[track_caller]
     pub fn copy_from(&self, other: &Self) -> Result<()> {
+        if Session::is_open() {
+            return blend_in_step(self, &self.counterparts(other)?, 1.0, Location::caller());
+        }
         self.store(&self.values_in(&self.counterparts(other)?)?)
     }
 
     /// Moves each value a fraction `t` of the way to that of the same name in `other`: `p + t·(other - p)`.
     ///
     /// Running statistics move likewise, and counters are copied.
+    #[track_caller]
     pub fn lerp(&self, other: &Self, t: f32) -> Result<()> {
         if !t.is_finite() {
             return Err(Error::invalid(format!("lerp: the fraction is {t}; it must be a finite number")));
+        }
+        if Session::is_open() {
+            return blend_in_step(self, &self.counterparts(other)?, t, Location::caller());
         }
         let ends = self.values_in(&self.counterparts(other)?)?;
         let blend = |((entry, start), end): ((&Entry, Vec<u32>), Vec<u32>)| {
@@ -75,7 +88,19 @@ impl Params {
 
     /// Writes the stored elements of each. Every write from the host ends here.
     pub(crate) fn store(&self, stored: &[Vec<u32>]) -> Result<()> {
+        refuse_in_step()?;
         let writes = self.entries.iter().zip(stored).map(|(entry, words)| (&entry.buffer, bytemuck::cast_slice(words)));
         Buffer::write_all(&writes.collect::<Vec<_>>())
     }
+}
+
+/// Refuses a read or a write by the host while a step is being traced.
+pub(super) fn refuse_in_step() -> Result<()> {
+    if !Session::is_open() {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        "reading or writing parameters in the closure of a `Step` would happen only once, while it is traced; use \
+         `Params::tensor`, `lerp`, `copy_from` or an `Optimizer` there",
+    ))
 }

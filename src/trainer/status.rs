@@ -73,6 +73,14 @@ impl Checks {
         self.causes().map(|(_, reason)| reason.into()).collect()
     }
 
+    /// Why a bad step was bad: a `u32` position in [`reasons`](Self::reasons).
+    pub fn cause<'g>(&self, graph: &'g Graph<'_>) -> Value<'g> {
+        let flags: Vec<_> = self.causes().map(|(flag, _)| graph.flag(flag)).collect();
+        let last = graph.integer(flags.len() as u32 - 1);
+        let earlier = flags.iter().enumerate().rev().skip(1);
+        earlier.fold(last, |later, (at, flag)| flag.select(graph.integer(at as u32), later))
+    }
+
     /// Reads the flags. Where the scalar `excuse` is 1, a gradient that is not finite skips the step without a report.
     pub fn verdict<'g>(&self, graph: &'g Graph<'_>, excuse: Option<Value<'g>>) -> Verdict<'g> {
         let (fatal, gradient) = (graph.flag(INDEX_FLAG) + graph.flag(self.loss), graph.flag(self.gradient));
@@ -108,14 +116,10 @@ impl Status {
         // One guard for the rest lets a device pass over all of it in a good step.
         let refused = verdict.good.not();
         let is_first = unreported.eq(graph.integer(0));
-        let flags: Vec<_> = checks.causes().map(|(flag, _)| graph.flag(flag)).collect();
-        let last = graph.integer(flags.len() as u32 - 1);
-        let earlier = flags.iter().enumerate().rev().skip(1);
-        let cause = earlier.fold(last, |later, (at, flag)| flag.select(graph.integer(at as u32), later));
         graph.assign(skipped, skipped + one, refused);
         graph.assign(unreported, verdict.bad.select(unreported + one, unreported), refused);
         graph.assign(first_bad, is_first.select(steps + skipped + one, first_bad), refused);
-        graph.assign(reason, is_first.select(cause, reason), refused);
+        graph.assign(reason, is_first.select(checks.cause(graph), reason), refused);
     }
 
     /// Waits for the device. Bad steps since the last report are an error, once.

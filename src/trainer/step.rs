@@ -5,7 +5,7 @@ use super::objective::{Feed, Objective, Traced};
 use super::scaling::LossScale;
 use super::state::{Accumulation, State};
 use super::status::Checks;
-use crate::optim::Trained;
+use crate::optim::{Trained, penalized};
 use crate::params::Bindings;
 use soklyn_runtime::graph::{Graph, Message, Mode, Parameter, Value, gradients};
 use soklyn_runtime::scalar::{DType, Precision};
@@ -187,10 +187,4 @@ impl<'g> Step<'g, '_> {
         let all_rows = rows + traced.rows;
         vec![(mean, mean + (traced.loss - mean) * (traced.rows / all_rows)), (rows, all_rows)]
     }
-}
-
-/// The gradient with that of `l1·Σ|w| + l2·Σw²` added.
-fn penalized<'g>(weight: Value<'g>, gradient: Option<Value<'g>>, [l1, l2]: [f32; 2]) -> Option<Value<'g>> {
-    let terms = [gradient, (l1 != 0.0).then(|| l1 * weight.sign()), (l2 != 0.0).then(|| 2.0 * l2 * weight)];
-    terms.into_iter().flatten().reduce(Value::add)
 }

@@ -61,11 +61,6 @@ impl Buffer {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Whether no clone of it exists.
-    pub fn is_unique(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
-    }
-
     /// Copies from the host, without waiting for the device.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         self.check_range(offset, bytes.len())?;
@@ -96,6 +91,22 @@ impl Buffer {
         let _held = Held::new(&mut claims);
         // SAFETY: the device and both ranges were checked, and both gates are held.
         unsafe { self.memory().copy_from(source.memory(), bytes) }
+    }
+
+    /// Copies the whole second buffer of each pair to the first, all at one moment, and gives each source's version.
+    pub fn copy_all(pairs: &[(&Self, &Self)]) -> Result<Vec<u64>> {
+        for (target, source) in pairs {
+            target.device().require_same(source.device())?;
+            target.check_range(0, source.bytes())?;
+        }
+        let mut claims: Vec<_> =
+            pairs.iter().flat_map(|(target, source)| [target.claim(true), source.claim(false)]).collect();
+        let _held = Held::new(&mut claims);
+        for (target, source) in pairs.iter().filter(|(target, source)| !target.is(source)) {
+            // SAFETY: the devices and ranges were checked, the two differ, and both gates are held.
+            unsafe { target.memory().copy_from(source.memory(), source.bytes()) }?;
+        }
+        Ok(pairs.iter().map(|(_, source)| source.version()).collect())
     }
 
     /// The contents of several buffers at one moment: never half of another thread's step.

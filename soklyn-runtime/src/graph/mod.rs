@@ -11,7 +11,7 @@ mod scope;
 mod shape;
 mod value;
 
-pub use gradient::{Backward, GradientRule, gradients};
+pub use gradient::{Backward, GradientRule, carries_gradient, gradients};
 pub use message::Message;
 pub use node::{MAX_INPUTS, Node, NodeId, Op, PoolOp, Rule};
 pub use parameter::{Init, Name, Param, Parameter, Role};

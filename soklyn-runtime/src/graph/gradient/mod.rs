@@ -48,6 +48,11 @@ impl<'g> Backward<'g> {
     }
 }
 
+/// Whether a node's gradient flows to the input at this position.
+pub fn carries_gradient(node: &Node, position: usize) -> bool {
+    rules::carriers(node).contains(&position)
+}
+
 /// The gradient of `Σ output · upstream` for each of `targets`; `None` for one on which `output` does not depend.
 ///
 /// `upstream` has the type of `output`. Work is done only on paths that lead to a target.

@@ -1,0 +1,79 @@
+//! The tensors that a step returns. Their memory is used again once the caller has let go of them.
+
+use crate::batch::RawBatch;
+use crate::tensor::Site;
+use crate::tensor::pool::Block;
+use crate::tensor::record::{Origin, Record};
+use crate::trainer::status::Status;
+use soklyn_runtime::device::{Device, Runner};
+use soklyn_runtime::graph::Type;
+use soklyn_runtime::{ErrorKind, Result};
+use std::sync::Arc;
+
+/// A step's record of bad steps, which its results share.
+pub(crate) struct Outcome {
+    pub status: Status,
+    pub reasons: Vec<String>,
+}
+
+impl Outcome {
+    /// Waits for the device. Bad steps since the last report are an error, once.
+    pub fn report(&self) -> Result<()> {
+        self.status.report(&self.reasons)
+    }
+}
+
+impl Drop for Outcome {
+    // A loop that never reads a result would otherwise skip steps unnoticed.
+    fn drop(&mut self) {
+        if let Some(error) = self.report().err().filter(|error| error.kind() == ErrorKind::BadStep) {
+            use std::io::Write;
+            let _ = writeln!(std::io::stderr(), "soklyn: a step was dropped with this unreported: {error}");
+        }
+    }
+}
+
+pub(super) struct Results {
+    pub outcome: Arc<Outcome>,
+    device: Device,
+    /// The slot and type of each.
+    outputs: Vec<(usize, Type)>,
+    /// Two, so that the caller can hold the last results while the next are computed.
+    sets: [Vec<Arc<Record>>; 2],
+    site: Site,
+}
+
+impl Results {
+    pub fn new(device: &Device, outcome: Outcome, outputs: Vec<(usize, Type)>, site: Site) -> Result<Self> {
+        let mut results =
+            Self { outcome: Arc::new(outcome), device: device.clone(), outputs, sets: Default::default(), site };
+        results.sets = [results.new_set()?, results.new_set()?];
+        Ok(results)
+    }
+
+    fn new_set(&self) -> Result<Vec<Arc<Record>>> {
+        let record = |&(_, ty): &(usize, Type)| {
+            let (block, origin) = (Block::new(&self.device, ty.elements())?, Origin::Result(self.outcome.clone()));
+            Ok(Arc::new(Record::holding(block, Type { rows: None, ..ty }, origin, self.site)))
+        };
+        self.outputs.iter().map(record).collect()
+    }
+
+    /// Binds tensors that no one else holds, shaped for these batches, and returns them.
+    pub fn next(&mut self, runner: &mut Runner, inputs: &[&RawBatch]) -> Result<&[Arc<Record>]> {
+        let is_free = |set: &mut Vec<Arc<Record>>| set.iter_mut().all(|record| Arc::get_mut(record).is_some());
+        if !is_free(&mut self.sets[0]) {
+            self.sets.swap(0, 1);
+            if !is_free(&mut self.sets[0]) {
+                self.sets[0] = self.new_set()?;
+            }
+        }
+        for (record, &(slot, ty)) in self.sets[0].iter_mut().filter_map(Arc::get_mut).zip(&self.outputs) {
+            if let Some(live) = ty.rows {
+                record.node.ty = ty.resized(0, inputs[live.word].rows * live.per_row);
+            }
+            record.buffer().map_or(Ok(()), |buffer| runner.bind(slot, &buffer))?;
+        }
+        Ok(&self.sets[0])
+    }
+}

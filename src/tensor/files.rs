@@ -1,0 +1,71 @@
+//! Tensors in safetensors files, and in any format that serde has.
+
+use super::Tensor;
+use crate::files::{FileTensor, Weights};
+use soklyn_runtime::Result;
+use soklyn_runtime::device::Device;
+use soklyn_runtime::scalar::DType;
+use std::panic::Location;
+
+impl Weights {
+    /// With one more tensor, or another in place of the one with this name. `u32`s are stored as `I64`.
+    #[track_caller]
+    pub fn with_tensor(mut self, name: impl Into<String>, tensor: &Tensor) -> Result<Self> {
+        let (shape, words) = (tensor.shape(), tensor.to_words(Location::caller())?);
+        let stored =
+            if tensor.is_f32() { FileTensor::floats(shape, words) } else { FileTensor::counters(shape, &words) };
+        self.insert(name.into(), stored);
+        Ok(self)
+    }
+
+    /// One of its tensors, on a device. Floats of any width become `f32`s, and integers `u32`s.
+    #[track_caller]
+    pub fn to_tensor(&self, device: &Device, name: &str) -> Result<Tensor> {
+        let missing =
+            || self.error(format!("has no tensor `{name}`; its names are {}", crate::params::list(self.names())));
+        let stored = self.tensor(name).ok_or_else(missing)?;
+        let (dtype, words) = match stored.to_float_bits() {
+            Ok(bits) => (DType::F32, bits),
+            Err(_) => (DType::U32, stored.to_counters().map_err(|reason| self.error(format!("`{name}` {reason}")))?),
+        };
+        Tensor::from_words(device, stored.shape(), dtype, &words, Location::caller())
+    }
+}
+
+#[cfg(feature = "serde")]
+mod serialized {
+    use super::{Device, Tensor};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename = "Tensor", rename_all = "lowercase")]
+    enum Plain {
+        F32 { shape: Vec<usize>, values: Vec<f32> },
+        U32 { shape: Vec<usize>, values: Vec<u32> },
+    }
+
+    /// In JSON, `{"f32": {"shape": [2], "values": [0.5, 1.0]}}`.
+    impl Serialize for Tensor {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let shape = self.shape().to_vec();
+            let plain = if self.is_f32() {
+                self.to_vec().map(|values| Plain::F32 { shape, values })
+            } else {
+                self.to_indices().map(|values| Plain::U32 { shape, values })
+            };
+            plain.map_err(ser::Error::custom)?.serialize(serializer)
+        }
+    }
+
+    /// The tensor is on the CPU; see [`Tensor::to_device`].
+    impl<'de> Deserialize<'de> for Tensor {
+        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            let site = std::panic::Location::caller();
+            let (shape, dtype, words) = match Plain::deserialize(deserializer)? {
+                Plain::F32 { shape, values } => (shape, super::DType::F32, bytemuck::cast_vec(values)),
+                Plain::U32 { shape, values } => (shape, super::DType::U32, values),
+            };
+            Self::from_words(&Device::cpu(), &shape, dtype, &words, site).map_err(de::Error::custom)
+        }
+    }
+}

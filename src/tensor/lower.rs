@@ -1,0 +1,90 @@
+//! Turns pending records back into one graph for the compiler.
+
+use super::record::{Origin, Record, Visit, position, walk};
+use rustc_hash::FxHashMap;
+use soklyn_runtime::graph::{Graph, INDEX_FLAG, NodeId, Op, Value};
+use soklyn_runtime::scalar::DType;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+/// The records that some roots need: pending ones, and the leaves under them.
+pub(crate) struct Pending {
+    pub visits: Vec<Visit>,
+}
+
+/// Where the slots and words of a replayed graph get their contents.
+#[derive(Default)]
+pub(crate) struct Sources {
+    /// The leaf behind each slot.
+    pub slots: Vec<(usize, Arc<Record>)>,
+    /// Constants that became words.
+    pub scalars: Vec<(usize, u32)>,
+    pub settings: Vec<(usize, Arc<AtomicU32>)>,
+}
+
+/// The pending records as nodes of a graph.
+pub(crate) struct Replay<'a, 'g> {
+    visits: &'a [Visit],
+    graph: &'g Graph<'g>,
+    nodes: Vec<NodeId>,
+    words: FxHashMap<(u32, DType), usize>,
+    pub sources: Sources,
+}
+
+impl Pending {
+    pub fn under(roots: &[&Arc<Record>]) -> Self {
+        Self { visits: walk(roots, |_, state| state.value.is_none()) }
+    }
+
+    /// The records that check an index.
+    pub fn index_checks(&self) -> impl Iterator<Item = &Record> {
+        let checks = self.visits.iter().filter(|visit| visit.node.is_some_and(|node| node.op == Op::Raise(INDEX_FLAG)));
+        checks.map(|visit| &*visit.record)
+    }
+
+    /// Adds the records to a graph. With `lift_scalars`, most constants become words, so that graphs that differ
+    /// only in those share a program.
+    pub fn replay<'a, 'g>(&'a self, graph: &'g Graph<'g>, lift_scalars: bool) -> Replay<'a, 'g> {
+        let (nodes, words, sources) = Default::default();
+        let mut replay = Replay { visits: &self.visits, graph, nodes, words, sources };
+        for Visit { record, node } in &self.visits {
+            let value = match (node, &record.origin) {
+                (Some(node), _) => match node.op {
+                    Op::Constant(bits) if lift_scalars && bits != 0 && bits != 1f32.to_bits() => {
+                        replay.scalar(bits, node.ty.dtype).expand(node.ty.shape.dims())
+                    }
+                    op => graph.push(op, node.map_inputs(|input| replay.nodes[input]).inputs(), node.ty),
+                },
+                (None, Origin::Setting(setting)) => {
+                    let word = graph.new_word();
+                    replay.sources.settings.push((word, setting.clone()));
+                    graph.word(word, record.ty().dtype)
+                }
+                (None, _) => {
+                    let slot = graph.new_slot();
+                    replay.sources.slots.push((slot, record.clone()));
+                    graph.input(slot, *record.ty())
+                }
+            };
+            replay.nodes.push(value.id());
+        }
+        replay
+    }
+}
+
+impl<'g> Replay<'_, 'g> {
+    /// The value of a record that is a root or under one.
+    pub fn value(&self, record: &Record) -> Value<'g> {
+        self.graph.value(self.nodes[position(self.visits, record)])
+    }
+
+    fn scalar(&mut self, bits: u32, dtype: DType) -> Value<'g> {
+        // Equal constants share a word so that equal expressions are still computed once.
+        let word = *self.words.entry((bits, dtype)).or_insert_with(|| {
+            let word = self.graph.new_word();
+            self.sources.scalars.push((word, bits));
+            word
+        });
+        self.graph.word(word, dtype)
+    }
+}
