@@ -179,6 +179,9 @@ impl Optimizer {
         }
         let (state, rate) = (self.state(), file.metadata(RATE).and_then(|text| text.parse::<f32>().ok()));
         let values = state.exact_values_from(&file)?;
+        if let Some(stranger) = file.names().find(|&name| state.names().all(|own| own != name)) {
+            return Err(file.error(format!("the file is from an optimizer of other parameters: it holds `{stranger}`")));
+        }
         let Some(rate) = rate.filter(|rate| checked_rate(rate.to_bits()).is_ok()) else {
             return Err(file.error(format!("the file is damaged: `{RATE}` is missing or is no learning rate")));
         };

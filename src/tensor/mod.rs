@@ -49,7 +49,6 @@ use std::sync::Arc;
 /// # Ok::<(), soklyn::Error>(())
 /// ```
 #[derive(Clone)]
-#[must_use = "an operation only records a new tensor"]
 pub struct Tensor(pub(crate) Result<Arc<Record>>);
 
 /// A place in the user's program.

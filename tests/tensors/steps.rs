@@ -36,7 +36,8 @@ fn a_step_and_plain_tensors_train_like_a_trainer(device: &Device) -> Result<()> 
         x.write(&random.floats(rows * 5))?;
         y.write(&random.classes(rows, 3))?;
         trainer.set_learning_rate(rate);
-        [&first, &second].map(|optimizer| optimizer.set_learning_rate(rate));
+        first.set_learning_rate(rate);
+        second.set_learning_rate(rate);
         trainer.step(&x, &y)?;
         for [loss, logits] in [step.run((&x, &y))?, train(&plain, &second, x.to_tensor(), y.to_tensor())?] {
             assert_close("loss", &[loss.item()?], &[trainer.loss()?], 1e-5);
@@ -109,7 +110,7 @@ fn each_input_keeps_its_own_rows() -> Result<()> {
     let mut apart = Step::new((&a, &b), 0, |(a, b)| Ok([a.mean_all() + b.mean_all()]))?;
     assert_eq!(apart.run((&a, &b))?[0].item()?, 17.0);
     let mut together = Step::new((&a, &b), 0, |(a, b)| Ok([a + b]))?;
-    assert_error(together.run((&a, &b)), &["3 and 2 rows"]);
+    assert_error(together.run((&a, &b)), &["2 and 3 rows"]);
     let mut turned = Step::new(&a, 0, |a| Ok([a.transpose(0, 1)]))?;
     assert_error(turned.run(&a), &["3 of its 4 rows"]);
     a.write(&[1.0, 2.0])?;
