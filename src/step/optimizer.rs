@@ -166,28 +166,29 @@ impl Optimizer {
 
     /// Writes its moments, count and rate, atomically. The parameters themselves are saved by their network.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let file = self.state().to_weights()?.with_metadata(RULE, self.updater.to_string());
+        let file = self.state().to_weights()?.with_metadata(RULE, self.description());
         file.with_metadata(RATE, self.learning_rate().to_string()).save(path)
     }
 
     /// Reads what [`save`](Self::save) wrote for the same rule and parameters, or changes nothing.
     pub fn restore(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (file, own) = (Weights::open(path)?, self.updater.to_string());
+        let (file, own) = (Weights::open(path)?, self.description());
         if file.metadata(RULE) != Some(&own) {
             let theirs = file.metadata(RULE).unwrap_or("no optimizer");
             return Err(file.error(format!("the file is from {theirs}, but this optimizer is {own}")));
         }
         let (state, rate) = (self.state(), file.metadata(RATE).and_then(|text| text.parse::<f32>().ok()));
         let values = state.exact_values_from(&file)?;
-        if let Some(stranger) = file.names().find(|&name| state.names().all(|own| own != name)) {
-            return Err(file.error(format!("the file is from an optimizer of other parameters: it holds `{stranger}`")));
-        }
         let Some(rate) = rate.filter(|rate| checked_rate(rate.to_bits()).is_ok()) else {
             return Err(file.error(format!("the file is damaged: `{RATE}` is missing or is no learning rate")));
         };
         state.store(&values)?;
         self.set_learning_rate(rate);
         Ok(())
+    }
+
+    fn description(&self) -> String {
+        format!("{} on {} parameters", self.updater, self.learners.len())
     }
 
     fn state(&self) -> Params {

@@ -169,7 +169,10 @@ fn a_restored_optimizer_goes_on_with_the_same_bits() -> Result<()> {
 
     let copies = [nets[0].duplicate()?, nets[1].duplicate()?];
     assert_error(Optimizer::new(&both(&copies), Sgd(0.1))?.restore(folder.join("adam")), &["Adam", "Sgd"]);
-    assert_error(Optimizer::new(&copies[0].params(), Adam(0.1))?.restore(folder.join("adam")), &["2.0.weight"]);
+    assert_error(
+        Optimizer::new(&copies[0].params(), Adam(0.1))?.restore(folder.join("adam")),
+        &["on 4 parameters", "on 2 parameters"],
+    );
     let restored = Optimizer::new(&both(&copies), Adam(0.1))?;
     restored.restore(folder.join("adam"))?;
     train(&nets, &optimizer)?;

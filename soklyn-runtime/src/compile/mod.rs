@@ -37,6 +37,7 @@ pub fn compile(nodes: &[Node], words: usize, device: &Device, options: &Options)
     let products = if backend.has_tensor_cores() { options.precision } else { Precision::F32 };
     let mut program = Program { words, row_rules, ..emit::emit(&plan, &groups, &order, products) };
     chain::form_chains(&mut program, backend);
+    schedule::join_independent_loops(&mut program.kernels);
     memory::place(&mut program);
     Ok(program)
 }

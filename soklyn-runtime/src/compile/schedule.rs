@@ -5,6 +5,7 @@
 
 use super::fuse::Group;
 use super::task::Phase;
+use crate::program::Kernel;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -55,4 +56,19 @@ pub fn schedule(groups: &[Group]) -> Vec<Vec<usize>> {
         }
     }
     launches
+}
+
+/// Gives neighbouring loops one launch if neither touches what the other writes. It runs after chains are formed,
+/// whose steps are single loops.
+pub fn join_independent_loops(kernels: &mut Vec<Kernel>) {
+    let disturbs = |writer: &Kernel, reader: &Kernel| {
+        let reads = reader.reads();
+        writer.writes().iter().any(|tensor| reads.binary_search(tensor).is_ok())
+    };
+    kernels.dedup_by(|later, earlier| {
+        let independent = !disturbs(earlier, later) && !disturbs(later, earlier);
+        let (Kernel::Loops(later), Kernel::Loops(earlier), true) = (later, earlier, independent) else { return false };
+        earlier.append(later);
+        true
+    });
 }
