@@ -5,6 +5,7 @@ use crate::device::gpu::{CacheEntry, Dialect, Function};
 use crate::{Error, ErrorKind, Result};
 use opencl3::device::{CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device};
 use opencl3::program::Program;
+use parking_lot::Mutex;
 
 /// A device's compiler.
 pub struct Compiler {
@@ -24,6 +25,9 @@ impl Compiler {
     }
 
     pub fn build(&self, processor: &Processor, function: &Function) -> Result<Program> {
+        // Some compilers, Oclgrind's among them, crash when two threads use them.
+        static BUILDING: Mutex<()> = Mutex::new(());
+        let _alone = BUILDING.lock();
         let (context, devices) = (&processor.context, [processor.device.id()]);
         let source = format!("{}{}", Dialect::OpenCl.prelude(), function.source);
         let cached = CacheEntry::new(&[&self.identity, &self.options, &source]);
