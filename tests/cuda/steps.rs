@@ -1,0 +1,130 @@
+//! What a step costs the host.
+
+use crate::common::{Random, assert_close};
+use crate::simulator::{counter, reset_counters};
+use crate::{ROWS, Small, batch, weights};
+use soklyn::Result;
+use soklyn::prelude::*;
+
+network! {
+    struct Tiny: [32] -> [4] { Dense(16), LeakyRelu(0.01), Dense(8), LeakyRelu(0.01), Dense(4) }
+    struct Policy: [17] -> [6] { Dense(256), Relu, Dense(256), Relu, Dense(6) }
+    struct Classifier: [784] -> [10] {
+        Dense(512), LayerNorm, Silu, Dropout(0.1), Dense(256), LayerNorm, Silu, Dropout(0.1), Dense(10),
+    }
+    struct Field: [32] -> [4] { repeat 4 { Dense(64), Relu }, Dense(4) }
+}
+
+/// Counts the launches of a workload's step. Its batch holds one row, since the count does not depend on that.
+macro_rules! assert_launches {
+    ($net:ty, $rows:literal x $inputs:literal, $loss:expr, $targets:expr, $optimizer:expr, at most $most:literal) => {
+        let device = Device::cuda(0)?;
+        let net = <$net>::new(&device, 0)?;
+        let x = Batch::<$rows, D1<$inputs>>::from_slice(&device, &Random(1).floats($inputs))?;
+        let y = Batch::from_slice(&device, &$targets)?;
+        for precision in [Precision::F32, Precision::Bf16] {
+            let mut trainer = Trainer::builder(&net, $loss, $optimizer).precision(precision).build()?;
+            reset_counters();
+            trainer.step(&x, &y)?;
+            let launches = counter("graph_kernels") + counter("kernel_launches");
+            assert!((1..=$most).contains(&launches), "{launches} launches in {precision:?}:\n{}", trainer.program());
+            assert!(trainer.loss()? > 0.0);
+        }
+    };
+}
+
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn tiny_takes_at_most_4_launches() -> Result<()> {
+    assert_launches!(Tiny, 64 x 32, CrossEntropy, [1], Sgd(1e-2).momentum(0.9).nesterov(true), at most 4);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn field_takes_at_most_4_launches() -> Result<()> {
+    assert_launches!(Field, 16384 x 32, Mse, [1.0; 4], Adam(1e-3), at most 4);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn policy_takes_at_most_14_launches() -> Result<()> {
+    assert_launches!(Policy, 256 x 17, Mse, [1.0; 6], Adam(1e-3), at most 14);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn classifier_takes_at_most_20_launches() -> Result<()> {
+    assert_launches!(Classifier, 128 x 784, CrossEntropy, [1], Adam(1e-3), at most 20);
+    Ok(())
+}
+
+/// Steps that alternate between two batches, rewrite them with other row counts, and change the rate.
+/// `counted` runs after the first step and after the last, before anything has waited for them.
+fn varied_steps(device: &Device, steps: usize, mut counted: impl FnMut()) -> Result<Vec<f32>> {
+    let net = Small::new(device, 1)?;
+    let mut batches = [batch(device, 2, ROWS)?, batch(device, 3, ROWS)?];
+    let mut trainer = Trainer::new(&net, CrossEntropy, Sgd(0.5).momentum(0.5))?;
+    trainer.step(&batches[0].0, &batches[0].1)?;
+    counted();
+    let mut random = Random(4);
+    for step in 0..steps {
+        let ((x, y), rows) = (&mut batches[step % 2], 1 + random.below(ROWS));
+        x.write(&random.floats(rows * 6))?;
+        y.write(&random.classes(rows, 3))?;
+        trainer.set_learning_rate(0.3 / (1 + step) as f32);
+        trainer.step(x, y)?;
+    }
+    counted();
+    weights(&net)
+}
+
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn a_step_is_one_graph_launch_and_no_wait() -> Result<()> {
+    let mut counts = [0; 4];
+    let count = || {
+        counts = ["graph_launches", "kernel_launches", "host_waits", "allocations"].map(counter);
+        reset_counters();
+    };
+    let trained = varied_steps(&Device::cuda(0)?, 40, count)?;
+    assert_eq!(counts, [40, 0, 0, 0]);
+    assert_close("the weights", &trained, &varied_steps(&Device::cpu(), 40, || ())?, 1e-4);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn a_prediction_is_one_graph_launch_even_after_training() -> Result<()> {
+    let predict = |device: &Device| -> Result<_> {
+        let net = Small::new(device, 1)?;
+        let (x, y) = batch(device, 2, ROWS)?;
+        let mut trainer = Trainer::new(&net, CrossEntropy, Sgd(0.5))?;
+        let mut predictor = Predictor::new(&net)?;
+        predictor.run(&x)?;
+        trainer.step(&x, &y)?;
+        reset_counters();
+        let logits = predictor.run(&x)?;
+        let counts = ["graph_launches", "kernel_launches", "host_waits"].map(counter);
+        Ok((logits.to_vec()?, counts))
+    };
+    let (logits, counts) = predict(&Device::cuda(0)?)?;
+    assert_eq!(counts, [1, 0, 0]);
+    assert_close("the logits", &logits, &predict(&Device::cpu())?.0, 1e-5);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
+fn a_profile_times_every_kernel() -> Result<()> {
+    let device = Device::cuda(0)?;
+    let (net, (x, y)) = (Small::new(&device, 1)?, batch(&device, 2, ROWS)?);
+    let mut trainer = Trainer::new(&net, CrossEntropy, Sgd(0.5))?;
+    trainer.step(&x, &y)?;
+    let seconds = trainer.runner().profile()?;
+    assert_eq!(seconds.len(), trainer.runner().program().kernels.len());
+    assert!(seconds.iter().all(|&seconds| seconds > 0.0), "{seconds:?}");
+    Ok(())
+}
