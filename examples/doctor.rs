@@ -1,7 +1,8 @@
 //! Lists the devices, says why a kind of device is unavailable, and checks each one against the CPU.
 //!
 //! ```sh
-//! cargo run --release --example doctor
+//! cargo run --release --example doctor            # every device
+//! cargo run --release --example doctor -- cuda    # those whose names start so
 //! ```
 //!
 //! It fails if a device opens but gives wrong results.
@@ -64,7 +65,8 @@ fn is_healthy(device: &Device) -> soklyn::Result<bool> {
 
 fn main() -> ExitCode {
     let mut all_healthy = true;
-    for device in Device::all() {
+    let wanted = std::env::args_os().nth(1).unwrap_or_default().to_string_lossy().into_owned();
+    for device in Device::all().into_iter().filter(|device| device.name().starts_with(&wanted)) {
         all_healthy &= is_healthy(&device).inspect_err(|error| println!("    FAILED: {error}")).unwrap_or(false);
     }
     for error in [Device::cuda(0), Device::opencl(0)].into_iter().filter_map(Result::err) {

@@ -19,11 +19,12 @@ KERNEL(THREADS) scatter_rows($PARAMETERS) {
 
     const uint col = BLOCK_X % $TILES * (LANES * THREADS) + THREAD;
     const uint first_target = BLOCK_X / $TILES % $GROUPS * OWNED, outer = BLOCK_X / $TILES / $GROUPS;
-    if (outer >= $OUTER) return;
-    const uint count = $COUNT;
+    // Every block takes every barrier, since PoCL miscompiles a return that precedes one.
+    const bool exists = outer < $OUTER;
+    const uint count = exists ? $COUNT : 0;
     for (uint i = 0; i < OWNED * LANES; i++) sums[i * THREADS + THREAD] = 0.0f;
 
-    for (uint start = 0; start < count; start += SEARCHED) {
+    for (uint start = 0; start < $COUNT_CAPACITY; start += SEARCHED) {
         const uint first_row = outer * $COUNT_CAPACITY + start;
         uint mask = 0, mine = 0;
         for (uint bit = 0; bit < 32; bit++) {
@@ -59,7 +60,7 @@ KERNEL(THREADS) scatter_rows($PARAMETERS) {
 
     for (uint i = 0; i < OWNED * LANES; i++) {
         const uint target = first_target + i / LANES, at = col + i % LANES * THREADS;
-        if (target < $TARGETS && at < $INNER)
+        if (exists && target < $TARGETS && at < $INNER)
             store_$OUTPUT_DTYPE($OUTPUT + ((outer * $TARGETS + target) * $INNER + at), sums[i * THREADS + THREAD]);
     }
 }

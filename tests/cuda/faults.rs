@@ -29,7 +29,10 @@ fn any_allocation_may_fail() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU or scripts/with-gpu-sim"]
 fn a_batch_beyond_the_memory_says_what_is_needed_and_free() -> Result<()> {
-    let error = assert_error(soklyn_runtime::device::Buffer::new(&Device::cuda(0)?, 4_000_000_000_000), &["4000.0 GB needed", "GB free"]);
+    let error = assert_error(
+        soklyn_runtime::device::Buffer::new(&Device::cuda(0)?, 4_000_000_000_000),
+        &["4000.0 GB needed", "GB free"],
+    );
     assert_eq!(error.kind(), ErrorKind::OutOfMemory);
     Ok(())
 }

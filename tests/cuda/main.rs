@@ -1,6 +1,6 @@
 //! The CUDA device's host side, held to account by the simulator's counters and injected faults.
 //!
-//! Run them with `scripts/with-gpu-sim cargo test --test cuda -- --ignored`.
+//! Run them with `scripts/with-gpu-sim cargo test --test cuda -- --ignored`. Those in `uploads` also run on a GPU.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -9,6 +9,9 @@ mod setup;
 mod simulator;
 mod steps;
 mod uploads;
+#[path = "../../benches/speed/workloads/mod.rs"]
+#[allow(dead_code, reason = "the benchmark uses the rest")]
+mod workloads;
 
 use common::Random;
 use soklyn::prelude::*;

@@ -2,63 +2,48 @@
 
 use crate::common::{Random, assert_close};
 use crate::simulator::{counter, reset_counters};
+use crate::workloads::{Setting, WORKLOADS};
 use crate::{ROWS, Small, batch, weights};
 use soklyn::Result;
 use soklyn::prelude::*;
 
-network! {
-    struct Tiny: [32] -> [4] { Dense(16), LeakyRelu(0.01), Dense(8), LeakyRelu(0.01), Dense(4) }
-    struct Policy: [17] -> [6] { Dense(256), Relu, Dense(256), Relu, Dense(6) }
-    struct Classifier: [784] -> [10] {
-        Dense(512), LayerNorm, Silu, Dropout(0.1), Dense(256), LayerNorm, Silu, Dropout(0.1), Dense(10),
+/// Holds the kernels that one step of a benchmark workload launches.
+fn assert_launches(name: &str, most: u64) -> Result<()> {
+    let workload = WORKLOADS.iter().find(|workload| workload.name == name).unwrap();
+    for precision in [Precision::F32, Precision::Bf16] {
+        let mut job = (workload.build)(&Device::cuda(0)?, Setting { precision, ..Setting::default() })?;
+        reset_counters();
+        job.step()?;
+        let launches = counter("graph_kernels") + counter("kernel_launches");
+        let program = job.runner().unwrap().program();
+        assert!((1..=most).contains(&launches), "{launches} launches in {precision:?}:\n{program}");
+        assert!(job.result()? > 0.0);
     }
-    struct Field: [32] -> [4] { repeat 4 { Dense(64), Relu }, Dense(4) }
-}
-
-/// Counts the launches of a workload's step. Its batch holds one row, since the count does not depend on that.
-macro_rules! assert_launches {
-    ($net:ty, $rows:literal x $inputs:literal, $loss:expr, $targets:expr, $optimizer:expr, at most $most:literal) => {
-        let device = Device::cuda(0)?;
-        let net = <$net>::new(&device, 0)?;
-        let x = Batch::<$rows, D1<$inputs>>::from_slice(&device, &Random(1).floats($inputs))?;
-        let y = Batch::from_slice(&device, &$targets)?;
-        for precision in [Precision::F32, Precision::Bf16] {
-            let mut trainer = Trainer::builder(&net, $loss, $optimizer).precision(precision).build()?;
-            reset_counters();
-            trainer.step(&x, &y)?;
-            let launches = counter("graph_kernels") + counter("kernel_launches");
-            assert!((1..=$most).contains(&launches), "{launches} launches in {precision:?}:\n{}", trainer.program());
-            assert!(trainer.loss()? > 0.0);
-        }
-    };
+    Ok(())
 }
 
 #[test]
 #[ignore = "needs scripts/with-gpu-sim"]
 fn tiny_takes_at_most_4_launches() -> Result<()> {
-    assert_launches!(Tiny, 64 x 32, CrossEntropy, [1], Sgd(1e-2).momentum(0.9).nesterov(true), at most 4);
-    Ok(())
+    assert_launches("tiny", 4)
 }
 
 #[test]
 #[ignore = "needs scripts/with-gpu-sim"]
 fn field_takes_at_most_4_launches() -> Result<()> {
-    assert_launches!(Field, 16384 x 32, Mse, [1.0; 4], Adam(1e-3), at most 4);
-    Ok(())
+    assert_launches("field", 4)
 }
 
 #[test]
 #[ignore = "needs scripts/with-gpu-sim"]
 fn policy_takes_at_most_14_launches() -> Result<()> {
-    assert_launches!(Policy, 256 x 17, Mse, [1.0; 6], Adam(1e-3), at most 14);
-    Ok(())
+    assert_launches("policy", 14)
 }
 
 #[test]
 #[ignore = "needs scripts/with-gpu-sim"]
 fn classifier_takes_at_most_20_launches() -> Result<()> {
-    assert_launches!(Classifier, 128 x 784, CrossEntropy, [1], Adam(1e-3), at most 20);
-    Ok(())
+    assert_launches("classifier", 20)
 }
 
 /// Steps that alternate between two batches, rewrite them with other row counts, and change the rate.

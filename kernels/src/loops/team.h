@@ -5,5 +5,8 @@ const uint split = block % splits, tile = block / splits % $TILES, first_segment
 const uint segment = first_segment + THREAD / ($ACROSS * $DOWN);
 const uint segment_rows = $SEGMENT_ROWS, segments = $SEGMENTS;
 const uint col = (tile * $ACROSS + across) * $LANES;
+// Only a short cut, and PoCL miscompiles a return that precedes a barrier.
+#ifdef __CUDACC__
 if (first_segment >= segments) return;
+#endif
 $WORK

@@ -81,12 +81,13 @@ impl Part {
         Self::guarded(each, source, code, blocks)
     }
 
+    /// The part for some code, which finds no rows if the loop's guard is down.
     fn guarded(each: &Loop, mut source: Source, mut code: String, blocks: usize) -> Self {
         if let Some(guard) = each.guard {
             let columns = Columns { first: "0".into(), lanes: 1, exist: None };
             let mut evaluation = Evaluation::new(&source, &each.body, "0", None, vec![columns]);
             evaluation.compute(&mut source, guard);
-            evaluation.line(format!("if ({} == 0) return;", evaluation.name(guard, 0, 0)));
+            evaluation.line(format!("if ({} == 0) rows = 0;", evaluation.name(guard, 0, 0)));
             code = splice("{\n    $GUARD\n}\n$CODE", &[("GUARD", &evaluation.take()), ("CODE", &code)]);
         }
         Self {
@@ -158,7 +159,7 @@ impl<'a> Teams<'a> {
         let layout = &self.layout;
         let (segment_rows, segments) = match layout::segment_rows(self.each) {
             Some(rows) => (format!("{rows}u"), format!("rows / {rows}u")),
-            None => ("rows".into(), "1u".into()),
+            None => ("rows".into(), "rows > 0".into()),
         };
         let code = splice(
             &splice(templates::TEAM, &[("WORK", &work)]),
