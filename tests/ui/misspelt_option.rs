@@ -1,0 +1,9 @@
+use soklyn::prelude::*;
+
+network! {
+    struct Net: [784] -> [10] {
+        Dense(10).bais(false),
+    }
+}
+
+fn main() {}
