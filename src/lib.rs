@@ -2,6 +2,7 @@
 //! program on a CPU or a GPU.
 
 mod batch;
+pub mod convolution;
 pub mod data;
 mod files;
 pub mod fit;

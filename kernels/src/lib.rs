@@ -15,6 +15,9 @@ pub const OPENCL_PRELUDE: &str = concat!(include_str!("prelude/opencl.h"), inclu
 /// Pooling and its transposes.
 pub const POOL: &str = include_str!("pool.h");
 
+/// The convolution of 8-bit integers.
+pub const QUANTIZED: &str = include_str!("quantized.h");
+
 /// Scatter-add with a thread for each element of the output.
 pub const SCATTER: &str = include_str!("scatter.h");
 

@@ -83,6 +83,9 @@ DEFINE_32_BIT_ACCESS(u32, uint)
 DEFINE_16_BIT_ACCESS(f16)
 DEFINE_16_BIT_ACCESS(bf16)
 
+// Adds the products of four pairs of signed bytes to a sum, which wraps.
+DEVICE uint dot4_i8(uint a, uint b, uint sum) { return (uint)__dp4a((int)a, (int)b, (int)sum); }
+
 // Many threads may raise one flag at once.
 DEVICE void raise_flag(float* flag) { atomicExch((uint*)flag, as_uint(1.0f)); }
 

@@ -87,6 +87,11 @@ DEFINE_16_BIT_VECTORS(bf16)
 #define store2_bf16(p, v) vstore2(narrow2_bf16(v), 0, p)
 #define store4_bf16(p, v) vstore4(narrow4_bf16(v), 0, p)
 
+DEVICE uint dot4_i8(uint a, uint b, uint sum) {
+    const int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
+    return sum + (uint)(products.x + products.y + products.z + products.w);
+}
+
 DEVICE void raise_flag(__global float* flag) { atomic_xchg((volatile __global uint*)flag, as_uint(1.0f)); }
 
 // Here, what other blocks wrote is read only by a later launch.

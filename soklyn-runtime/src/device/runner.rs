@@ -102,6 +102,14 @@ impl Runner {
         Ok(())
     }
 
+    /// Lets go of the buffer in one slot.
+    pub fn unbind(&mut self, slot: usize) {
+        if let Some(slot) = self.slots.0.get_mut(slot) {
+            slot.buffer = None;
+            self.claims.clear();
+        }
+    }
+
     /// Lets go of every buffer, so that a runner kept in a cache keeps no one's memory alive.
     pub fn unbind_all(&mut self) {
         self.slots.0.iter_mut().for_each(|slot| slot.buffer = None);
@@ -187,6 +195,7 @@ fn extents(kernel: &Kernel) -> Vec<Extent> {
         Kernel::Loops(loops) => loops.iter().map(|each| each.rows).collect(),
         Kernel::Product(product) => vec![product.batch, product.m, product.k],
         Kernel::Convolution(convolution) => vec![convolution.images],
+        Kernel::Quantized(_) => Vec::new(),
         Kernel::Pool(pool) => vec![pool.images],
         Kernel::Scatter(scatter) => vec![scatter.outer, scatter.count],
         Kernel::Chain(chain) => vec![chain.rows],

@@ -51,6 +51,11 @@ impl Display for Kernel {
                 let shape = format!("{}x{h}x{w}x{} to {} channels", c.images.capacity, c.in_channels, c.out_channels);
                 writeln!(f, "convolution {:?} {kh}x{kw} on {shape}{}: {}", c.pass, rounded(c.precision), c.epilogue)
             }
+            Self::Quantized(q) => {
+                let ([h, w], [kh, kw]) = (q.window.input, q.window.kernel);
+                let shape = format!("{}x{h}x{w}x{} to {} channels", q.images, q.in_channels, q.out_channels);
+                writeln!(f, "8-bit convolution {kh}x{kw} on {shape}")
+            }
             Self::Pool(p) => {
                 let ([h, w], [kh, kw]) = (p.window.input, p.window.kernel);
                 let pass = match p.pass {

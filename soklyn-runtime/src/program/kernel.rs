@@ -1,6 +1,6 @@
 //! The kinds of kernel that a device implements.
 
-use super::{Body, Extent, Register, Strides, TensorId};
+use super::{Body, Extent, Quantized, Register, Strides, TensorId};
 use crate::scalar::Precision;
 
 /// One launch.
@@ -12,6 +12,8 @@ pub enum Kernel {
     Product(Product),
     /// A convolution, or one of its two transposes.
     Convolution(Convolution),
+    /// A convolution of 8-bit integers.
+    Quantized(Quantized),
     /// Pooling, or its transpose.
     Pool(Pool),
     /// Sums into indexed places.
@@ -229,7 +231,7 @@ impl Kernel {
             Self::Product(Product { epilogue, .. })
             | Self::Convolution(Convolution { epilogue, .. })
             | Self::Pool(Pool { epilogue, .. }) => vec![epilogue],
-            Self::Scatter(_) => Vec::new(),
+            Self::Quantized(_) | Self::Scatter(_) => Vec::new(),
             Self::Chain(chain) => chain.steps.iter().flat_map(Self::bodies).collect(),
         }
     }
@@ -244,6 +246,7 @@ impl Kernel {
                 PoolPass::Take(positions) | PoolPass::Put(positions) => vec![pool.source.tensor, positions.tensor],
                 _ => vec![pool.source.tensor],
             },
+            Self::Quantized(quantized) => vec![quantized.signal, quantized.filters, quantized.table],
             Self::Scatter(scatter) => vec![scatter.values.tensor, scatter.indices.tensor],
             Self::Chain(chain) => chain.steps.iter().flat_map(Self::reads).collect(),
         };
@@ -255,6 +258,7 @@ impl Kernel {
         let results = match self {
             Self::Pool(Pool { pass: PoolPass::Max(Some(result)), .. })
             | Self::Scatter(Scatter { output: result, .. }) => vec![result.tensor],
+            Self::Quantized(quantized) => vec![quantized.output],
             _ => Vec::new(),
         };
         distinct(results, self.bodies().into_iter().flat_map(Body::writes))

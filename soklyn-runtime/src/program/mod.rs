@@ -14,6 +14,7 @@ mod access;
 mod body;
 mod display;
 mod kernel;
+mod quantized;
 
 pub use access::{Access, Axis, Extent, Live, Strides, Variation};
 pub use body::{Body, Effect, Instruction, Register};
@@ -21,6 +22,7 @@ pub use display::Bytes;
 pub use kernel::{
     Chain, ConvPass, Convolution, Kernel, Loop, Matrix, Operand, Pool, PoolPass, Product, Scatter, Window,
 };
+pub use quantized::{FilterRow, Quantized};
 
 use crate::scalar::DType;
 

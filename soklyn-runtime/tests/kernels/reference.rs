@@ -53,6 +53,7 @@ impl Reference<'_> {
             Kernel::Loops(loops) => loops.iter().for_each(|each| self.run_loop(each)),
             Kernel::Product(product) => self.product(product),
             Kernel::Convolution(convolution) => self.convolution(convolution),
+            Kernel::Quantized(_) => unreachable!("its reference is with the tests of `soklyn::convolution`"),
             Kernel::Pool(pool) => self.pool(pool),
             Kernel::Scatter(scatter) => self.scatter(scatter),
             Kernel::Chain(chain) => chain.steps.iter().for_each(|step| self.run(step)),

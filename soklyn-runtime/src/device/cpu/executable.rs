@@ -43,6 +43,7 @@ fn plan(kernel: &Kernel, loader: &mut Loader) -> Box<dyn Step> {
         Kernel::Chain(chain) => Box::new(Tiled::new(chain, loader)),
         Kernel::Product(product) => Box::new(Multiplication::new(product, loader)),
         Kernel::Convolution(convolution) => conv::plan(convolution, loader),
+        Kernel::Quantized(quantized) => conv::plan_quantized(quantized, loader),
         Kernel::Pool(pool) => Box::new(Pooling::new(pool, loader)),
         Kernel::Scatter(scatter) => Box::new(scatter.clone()),
     }

@@ -9,6 +9,7 @@ mod loops;
 mod operations;
 mod pool;
 pub mod product;
+mod quantized;
 mod scatter;
 mod schedule;
 mod source;
@@ -35,6 +36,7 @@ pub fn plan(kernel: &Kernel, tensors: &[Storage], target: &Target) -> Result<Vec
         Kernel::Convolution(convolution) => product::plan_convolution(convolution, tensors, target),
         Kernel::Chain(chain) => chain::plan(chain, tensors, target),
         Kernel::Loops(loops) => loops::plan(loops, tensors, target),
+        Kernel::Quantized(quantized) => Ok(vec![quantized::plan(quantized, tensors, target)]),
         Kernel::Pool(pool) => Ok(vec![pool::plan(pool, tensors, target)]),
         Kernel::Scatter(scatter) => Ok(vec![scatter::plan(scatter, tensors, target)]),
     }

@@ -57,7 +57,9 @@ impl Sliding {
         self.pads[axis].saturating_add(self.pads[axis + 2])
     }
 
-    const fn window(&self, input: [usize; 2], kernel: [usize; 2]) -> Result<Window, Message> {
+    #[doc(hidden)]
+    #[allow(clippy::result_large_err, reason = "a const fn cannot box")]
+    pub const fn window(&self, input: [usize; 2], kernel: [usize; 2]) -> Result<Window, Message> {
         let (mut output, mut axis) = ([0; 2], 0);
         while axis < 2 {
             if kernel[axis] == 0 || self.stride[axis] == 0 || self.dilation[axis] == 0 {

@@ -5,7 +5,7 @@
 
 use super::patch::{Blocks, Footprint, Patch};
 use super::sweep::{Layout, Method, Panel};
-use super::tile::{Arithmetic, Gathered};
+use super::tile::Gathered;
 use super::{Shape, spread};
 use std::ops::Range;
 
@@ -70,8 +70,7 @@ impl Geometry {
     pub fn new(shape: &Shape, pixels: usize) -> Self {
         let [down, across] = [0, 1].map(|axis| Slide::new(shape, axis));
         let (reads, writes) = ([down.reads, across.reads], [down.writes, across.writes]);
-        let pitch =
-            spread(if shape.arithmetic == Arithmetic::Depthwise { shape.padded(shape.width) } else { shape.depth });
+        let pitch = spread(if shape.arithmetic.depthwise { shape.padded(shape.width) } else { shape.depth });
         let positions = writes.map(|axis| axis.size.div_ceil(axis.step));
         let wanted = (pixels / (writes[0].step * writes[1].step)).max(48);
         let blocks = Blocks::new(shape.images.capacity, positions, wanted, reads, PATCH_ELEMENTS / pitch);
@@ -95,7 +94,7 @@ impl Geometry {
 
 /// Where some columns start reading a patch.
 pub fn source_for(shape: &Shape, patch: *const f32, cols: &Range<usize>) -> *const f32 {
-    patch.wrapping_add(if shape.arithmetic == Arithmetic::Depthwise { cols.start } else { 0 })
+    patch.wrapping_add(if shape.arithmetic.depthwise { cols.start } else { 0 })
 }
 
 pub struct Direct {

@@ -3,7 +3,6 @@
 use super::Shape;
 use super::patch::Run;
 use super::sweep::Ends;
-use super::tile::Arithmetic;
 use crate::device::cpu::eval::{Block, Epilogue};
 use crate::device::cpu::simd::Simd;
 use crate::device::cpu::step::{Context, Loader};
@@ -82,7 +81,7 @@ impl Ends for Floats {
         let Shape { depth, width, simd, .. } = self.shape;
         let at = context.address(self.filters.tensor).wrapping_add(self.filters.offset);
         let stored = Grid { at, line: self.out_channels, lane: 1 };
-        let from = if self.shape.transposed && self.shape.arithmetic != Arithmetic::Depthwise {
+        let from = if self.shape.transposed && !self.shape.arithmetic.depthwise {
             stored.from(tap * width + cols.start, group * depth).transposed()
         } else {
             stored.from(tap * depth, group * width + cols.start)

@@ -8,10 +8,13 @@
 mod direct;
 mod float;
 mod patch;
+mod quantized;
 mod sweep;
 mod tile;
 mod weight;
 mod winograd;
+
+pub use quantized::plan as plan_quantized;
 
 use super::simd::{MAX_LANES, Simd};
 use super::step::{Loader, Step};
@@ -24,20 +27,19 @@ pub fn plan(convolution: &Convolution, loader: &mut Loader) -> Box<dyn Step> {
     let Convolution { pass, images, window, in_channels, out_channels, groups, operands, .. } = *convolution;
     let [read, written] =
         if pass == ConvPass::Input { [out_channels, in_channels] } else { [in_channels, out_channels] };
-    let mut shape = Shape {
+    let shape = Shape {
         images,
         window,
         transposed: pass == ConvPass::Input,
         groups,
         depth: read / groups,
         width: written / groups,
-        arithmetic: Arithmetic::Floats,
+        arithmetic: Arithmetic { integer: false, depthwise: false },
+        largest_sum: 0,
         constant_filters: pass != ConvPass::Weight && loader.tensors[operands[1].tensor].constant,
         simd: loader.simd,
-    };
-    if groups > 1 && read == groups && written == groups {
-        shape = Shape { groups: 1, depth: 1, width: groups, arithmetic: Arithmetic::Depthwise, ..shape };
     }
+    .merged_if_depthwise();
     match pass {
         ConvPass::Weight => Box::new(weight::Gradient::new(convolution, shape, loader)),
         _ => Box::new(sweep::Sweep::new(shape, Box::new(float::Floats::new(convolution, shape, loader)), loader)),
@@ -56,11 +58,20 @@ struct Shape {
     depth: usize,
     width: usize,
     arithmetic: Arithmetic,
+    /// For integers, a bound on the size of every sum.
+    largest_sum: u32,
     constant_filters: bool,
     simd: Simd,
 }
 
 impl Shape {
+    fn merged_if_depthwise(self) -> Self {
+        if self.groups == 1 || self.depth > 1 || self.width > 1 {
+            return self;
+        }
+        Self { groups: 1, width: self.groups, arithmetic: Arithmetic { depthwise: true, ..self.arithmetic }, ..self }
+    }
+
     /// The size of the image that is read, then of the one that is written.
     fn sizes(&self) -> [[usize; 2]; 2] {
         let Window { input, output, .. } = self.window;
@@ -69,7 +80,7 @@ impl Shape {
 
     /// The values that one group reads at a pixel.
     fn channels(&self) -> usize {
-        if self.arithmetic == Arithmetic::Depthwise { self.width } else { self.depth }
+        if self.arithmetic.depthwise { self.width } else { self.depth }
     }
 
     fn taps(&self) -> usize {

@@ -10,7 +10,7 @@ use crate::program::TensorId;
 use std::ops::Range;
 
 /// The most columns that are summed before they are handed on. It is a multiple of every panel.
-const STRIP: usize = 64;
+pub const STRIP: usize = 64;
 
 /// Where the values of a convolution come from, and where its sums go.
 ///

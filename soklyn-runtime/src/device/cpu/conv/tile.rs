@@ -9,12 +9,12 @@ const BLOCK_ELEMENTS: usize = 4096;
 const UNROLL: usize = 4;
 
 /// How an element of `a` meets a row of `b`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Arithmetic {
-    /// One float meets every column.
-    Floats,
-    /// The floats from that element on meet one column each.
-    Depthwise,
+#[derive(Clone, Copy)]
+pub struct Arithmetic {
+    /// Whether an element is a pair of 16-bit integers and a sum is a 32-bit one, rather than both being floats.
+    pub integer: bool,
+    /// Whether the elements from that one on meet one column each, rather than that one meeting all.
+    pub depthwise: bool,
 }
 
 /// `c[places[i] + j]` becomes the sum over `k` of `a[rows[i] + terms[k]] * b[k * b_stride + j]`.
@@ -50,9 +50,11 @@ impl Gathered<'_> {
                 }
             };
         }
-        let entry = match arithmetic {
-            Arithmetic::Floats => entry!(Floats),
-            Arithmetic::Depthwise => entry!(Depthwise),
+        let entry = match (arithmetic.integer, arithmetic.depthwise) {
+            (false, false) => entry!(Kind<false, false>),
+            (false, true) => entry!(Kind<false, true>),
+            (true, false) => entry!(Kind<true, false>),
+            (true, true) => entry!(Kind<true, true>),
         };
         // SAFETY: the caller vouches for the memory, and a `Simd` for the instructions.
         unsafe { entry(self) }
@@ -61,25 +63,15 @@ impl Gathered<'_> {
 
 /// An [`Arithmetic`] as a type.
 trait Terms {
-    const BROADCASTS: bool = true;
-
-    #[inline(always)]
-    fn accumulate<V: Vector>(a: V, b: V, sum: V) -> V {
-        a.mul_add(b, sum)
-    }
-
-    #[inline(always)]
-    fn join<V: Vector>(a: V, b: V) -> V {
-        a + b
-    }
+    const INTEGER: bool;
+    const BROADCASTS: bool;
 }
 
-struct Floats;
-impl Terms for Floats {}
+struct Kind<const INTEGER: bool, const DEPTHWISE: bool>;
 
-struct Depthwise;
-impl Terms for Depthwise {
-    const BROADCASTS: bool = false;
+impl<const INTEGER: bool, const DEPTHWISE: bool> Terms for Kind<INTEGER, DEPTHWISE> {
+    const INTEGER: bool = INTEGER;
+    const BROADCASTS: bool = !DEPTHWISE;
 }
 
 struct Tiles<T, const VECTORS: usize>(T);
@@ -164,7 +156,11 @@ unsafe fn tile<V: Vector, T: Terms, const ROWS: usize, const VECTORS: usize>(
                 let c = part.c.add(*part.places.get_unchecked(first + row));
                 for (vector, &sum) in sums.iter().enumerate() {
                     let c = c.add(vector * V::LANES);
-                    if part.add { T::join(V::load(c), sum) } else { sum }.store(c);
+                    match part.add {
+                        false => sum.store(c),
+                        true if T::INTEGER => sum.int_add(V::load(c)).store(c),
+                        true => (sum + V::load(c)).store(c),
+                    }
                 }
             }
         }
@@ -189,7 +185,8 @@ unsafe fn add_term<V: Vector, T: Terms, const ROWS: usize, const VECTORS: usize>
             let a = lines[row].add(term);
             for vector in 0..VECTORS {
                 let left = if T::BROADCASTS { V::splat(*a) } else { V::load(a.add(vector * V::LANES)) };
-                sums[row][vector] = T::accumulate(left, right[vector], sums[row][vector]);
+                let (right, sum) = (right[vector], &mut sums[row][vector]);
+                *sum = if T::INTEGER { sum.int_add(left.pair_dot(right)) } else { left.mul_add(right, *sum) };
             }
         }
     }

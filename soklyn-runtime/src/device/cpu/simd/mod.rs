@@ -63,6 +63,11 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     fn shift_right(self, bits: u32) -> Self;
     fn int_add(self, other: Self) -> Self;
     fn int_mul(self, other: Self) -> Self;
+    /// The `pair_` operations see two signed 16-bit integers in each lane, and wrap.
+    fn pair_add(self, other: Self) -> Self;
+    fn pair_mul(self, other: Self) -> Self;
+    /// The sum of both products, in 32 bits.
+    fn pair_dot(self, other: Self) -> Self;
     /// Of unsigned integers.
     fn int_min(self, other: Self) -> Self;
     /// From signed integers.

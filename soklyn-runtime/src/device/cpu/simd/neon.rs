@@ -9,6 +9,7 @@ pub struct Neon(float32x4_t);
 impl Neon {
     intrinsics! {
         fn int(self) -> uint32x4_t { vreinterpretq_u32_f32(self.0) }
+        fn pairs(self) -> int16x8_t { vreinterpretq_s16_f32(self.0) }
         fn of(bits: uint32x4_t) -> Self { Self(vreinterpretq_f32_u32(bits)) }
         fn transpose(rows: [Self; 4]) -> [Self; 4] {
             let [Self(a), Self(b), Self(c), Self(d)] = rows;
@@ -70,6 +71,12 @@ impl Vector for Neon {
         fn shift_right(self, bits: u32) -> Self { Self::of(vshlq_u32(self.int(), vdupq_n_s32(-(bits as i32)))) }
         fn int_add(self, other: Self) -> Self { Self::of(vaddq_u32(self.int(), other.int())) }
         fn int_mul(self, other: Self) -> Self { Self::of(vmulq_u32(self.int(), other.int())) }
+        fn pair_add(self, other: Self) -> Self { Self(vreinterpretq_f32_s16(vaddq_s16(self.pairs(), other.pairs()))) }
+        fn pair_mul(self, other: Self) -> Self { Self(vreinterpretq_f32_s16(vmulq_s16(self.pairs(), other.pairs()))) }
+        fn pair_dot(self, other: Self) -> Self {
+            let (a, b) = (self.pairs(), other.pairs());
+            Self(vreinterpretq_f32_s32(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b))))
+        }
         fn int_min(self, other: Self) -> Self { Self::of(vminq_u32(self.int(), other.int())) }
         fn int_to_float(self) -> Self { Self(vcvtq_f32_s32(vreinterpretq_s32_f32(self.0))) }
         fn less(self, other: Self) -> uint32x4_t { vcltq_f32(self.0, other.0) }

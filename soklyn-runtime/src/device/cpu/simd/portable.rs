@@ -97,6 +97,9 @@ macro_rules! portable {
                 shift_right(; bits) = |a| f32::from_bits(a.to_bits() >> bits);
                 int_add(b) = |a| f32::from_bits(a.to_bits().wrapping_add(b.to_bits()));
                 int_mul(b) = |a| f32::from_bits(a.to_bits().wrapping_mul(b.to_bits()));
+                pair_add(b) = |a| on_pairs(a, b, i16::wrapping_add);
+                pair_mul(b) = |a| on_pairs(a, b, i16::wrapping_mul);
+                pair_dot(b) = |a| dot_pairs(a, b);
                 int_min(b) = |a| f32::from_bits(a.to_bits().min(b.to_bits()));
                 int_to_float() = |a| a.to_bits() as i32 as f32;
                 less(b) = |a| mask(a < b);
@@ -113,6 +116,23 @@ macro_rules! portable {
             lanewise! { $inline, $method(b) = |a| a $sign b; }
         }
     )+};
+}
+
+#[inline(always)]
+fn pair(lane: f32) -> [i16; 2] {
+    [lane.to_bits() as i16, (lane.to_bits() >> 16) as i16]
+}
+
+#[inline(always)]
+fn on_pairs(a: f32, b: f32, operation: impl Fn(i16, i16) -> i16) -> f32 {
+    let half = |index: usize| u32::from(operation(pair(a)[index], pair(b)[index]) as u16);
+    f32::from_bits(half(0) | half(1) << 16)
+}
+
+#[inline(always)]
+fn dot_pairs(a: f32, b: f32) -> f32 {
+    let product = |index: usize| i32::from(pair(a)[index]) * i32::from(pair(b)[index]);
+    f32::from_bits(product(0).wrapping_add(product(1)) as u32)
 }
 
 #[inline(always)]

@@ -8,7 +8,10 @@ pub fn has_avx2() -> bool {
 }
 
 pub fn has_avx512() -> bool {
-    has_avx2() && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512dq")
+    has_avx2()
+        && is_x86_feature_detected!("avx512f")
+        && is_x86_feature_detected!("avx512dq")
+        && is_x86_feature_detected!("avx512bw")
 }
 
 #[target_feature(enable = "avx2,fma")]
@@ -17,7 +20,7 @@ pub unsafe fn with_avx2<R: Routine<Args>, Args>(args: &Args) {
     unsafe { R::run::<Avx2>(args) }
 }
 
-#[target_feature(enable = "avx2,fma,avx512f,avx512dq")]
+#[target_feature(enable = "avx2,fma,avx512f,avx512dq,avx512bw")]
 pub unsafe fn with_avx512<R: Routine<Args>, Args>(args: &Args) {
     // SAFETY: the caller's promises are those of `run`.
     unsafe { R::run::<Avx512>(args) }
@@ -116,6 +119,9 @@ impl Vector for Avx2 {
         fn shift_right(self, bits: u32) -> Self { Self::of(_mm256_srlv_epi32(self.int(), self.bits(bits).int())) }
         fn int_add(self, other: Self) -> Self { Self::of(_mm256_add_epi32(self.int(), other.int())) }
         fn int_mul(self, other: Self) -> Self { Self::of(_mm256_mullo_epi32(self.int(), other.int())) }
+        fn pair_add(self, other: Self) -> Self { Self::of(_mm256_add_epi16(self.int(), other.int())) }
+        fn pair_mul(self, other: Self) -> Self { Self::of(_mm256_mullo_epi16(self.int(), other.int())) }
+        fn pair_dot(self, other: Self) -> Self { Self::of(_mm256_madd_epi16(self.int(), other.int())) }
         fn int_min(self, other: Self) -> Self { Self::of(_mm256_min_epu32(self.int(), other.int())) }
         fn int_to_float(self) -> Self { Self(_mm256_cvtepi32_ps(self.int())) }
         fn less(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }
@@ -187,6 +193,9 @@ impl Vector for Avx512 {
         fn shift_right(self, bits: u32) -> Self { Self::of(_mm512_srlv_epi32(self.int(), self.bits(bits).int())) }
         fn int_add(self, other: Self) -> Self { Self::of(_mm512_add_epi32(self.int(), other.int())) }
         fn int_mul(self, other: Self) -> Self { Self::of(_mm512_mullo_epi32(self.int(), other.int())) }
+        fn pair_add(self, other: Self) -> Self { Self::of(_mm512_add_epi16(self.int(), other.int())) }
+        fn pair_mul(self, other: Self) -> Self { Self::of(_mm512_mullo_epi16(self.int(), other.int())) }
+        fn pair_dot(self, other: Self) -> Self { Self::of(_mm512_madd_epi16(self.int(), other.int())) }
         fn int_min(self, other: Self) -> Self { Self::of(_mm512_min_epu32(self.int(), other.int())) }
         fn int_to_float(self) -> Self { Self(_mm512_cvtepi32_ps(self.int())) }
         fn less(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }

@@ -1,9 +1,8 @@
 //! The matrices of Winograd's transforms, and the choice of a size of tile.
 
-use super::transform::{Coefficients, Matrix, Reals, Sandwich, Transform};
+use super::transform::{Coefficients, Integers, Matrix, Pairs, Reals, Sandwich, Transform};
 use super::weight::panels_at_once;
 use crate::device::cpu::conv::Shape;
-use crate::device::cpu::conv::tile::Arithmetic;
 use crate::device::cpu::simd::Simd;
 
 /// With fewer channels, the transforms cost more than they save.
@@ -67,9 +66,12 @@ fn direct_cycles(shape: &Shape) -> usize {
 fn fastest(shape: &Shape, direct: usize, cycles: impl Fn(&Scheme) -> usize) -> Option<Scheme> {
     let window = &shape.window;
     let fits = window.kernel == [3, 3] && window.stride == [1, 1] && window.dilation == [1, 1];
-    let schemes: &[Scheme] = match shape.arithmetic {
-        _ if !fits || shape.depth < LEAST_CHANNELS / 2 || shape.width < LEAST_CHANNELS => &[],
-        Arithmetic::Floats if shape.depth >= LEAST_CHANNELS => &[SMALL_TILES, LARGE_TILES],
+    let channels = shape.width.min(shape.depth << u8::from(shape.arithmetic.integer));
+    let schemes: &[Scheme] = match shape.largest_sum {
+        _ if !fits || channels < LEAST_CHANNELS => &[],
+        _ if !shape.arithmetic.integer => &[SMALL_TILES, LARGE_TILES],
+        sum if sum < Integers::<LARGE_GAIN>::LIMIT => &[SMALL_INTEGER_TILES, LARGE_INTEGER_TILES],
+        sum if sum < Integers::<SMALL_GAIN>::LIMIT => &[SMALL_INTEGER_TILES],
         _ => &[],
     };
     let small = |scheme: &&Scheme| scheme.points() * shape.groups * shape.depth * shape.width <= MOST_FILTER_ELEMENTS;
@@ -106,10 +108,13 @@ macro_rules! float_scheme {
 /// From the values of polynomials at 0, ±1 and infinity.
 const SMALL_TILES: Scheme = float_scheme!(
     2,
-    Matrix::new([[1.0, 0.0, -1.0, 0.0], [0.0, 1.0, 1.0, 0.0], [0.0, -1.0, 1.0, 0.0], [0.0, -1.0, 0.0, 1.0]]),
+    SMALL_INPUT,
     Matrix::new([[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]]),
     Matrix::new([[1.0, 1.0, 1.0, 0.0], [0.0, 1.0, -1.0, 1.0]])
 );
+
+const SMALL_INPUT: Matrix =
+    Matrix::new([[1.0, 0.0, -1.0, 0.0], [0.0, 1.0, 1.0, 0.0], [0.0, -1.0, 1.0, 0.0], [0.0, -1.0, 0.0, 1.0]]);
 
 /// From their values at 0, ±`NEAR`, ±`FAR` and infinity. These round less than the usual ±1 and ±2.
 const LARGE_TILES: Scheme = float_scheme!(
@@ -120,6 +125,27 @@ const LARGE_TILES: Scheme = float_scheme!(
 );
 const NEAR: f32 = 0.625;
 const FAR: f32 = 1.5;
+
+/// The integer schemes are exact. The fractions of the filters' matrix move to the output's, which is then scaled to
+/// whole numbers, so that the sums come out multiplied by a gain.
+const SMALL_INTEGER_TILES: Scheme = Scheme {
+    tile: 2,
+    input: transform!(Pairs, SMALL_INPUT),
+    filters: transform!(Pairs, Matrix::new([[1.0, 0.0, 0.0], [1.0, 1.0, 1.0], [1.0, -1.0, 1.0], [0.0, 0.0, 1.0]])),
+    output: transform!(Integers<SMALL_GAIN>, Matrix::new([[2.0, 1.0, 1.0, 0.0], [0.0, 1.0, -1.0, 2.0]])),
+    transposes: None,
+};
+const SMALL_GAIN: u32 = 2 * 2;
+
+/// A byte less its zero point is at most 255. The input grows 100 times and the filters 49, so both fit 16 bits.
+const LARGE_INTEGER_TILES: Scheme = Scheme {
+    tile: 4,
+    input: transform!(Pairs, input_matrix(1.0, 2.0)),
+    filters: transform!(Pairs, filter_matrix(1.0, 2.0, [1.0; 4])),
+    output: transform!(Integers<LARGE_GAIN>, output_matrix(1.0, 2.0, weights(1.0, 2.0, 24.0))),
+    transposes: None,
+};
+const LARGE_GAIN: u32 = 24 * 24;
 
 /// The weights of the points 0, ±`a`, ±`b` and infinity in Lagrange's formula, times `scale`.
 const fn weights(a: f32, b: f32, scale: f32) -> [f32; 4] {

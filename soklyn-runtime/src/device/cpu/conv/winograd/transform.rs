@@ -46,12 +46,22 @@ impl Matrix {
 /// What the lanes of a vector hold.
 pub trait Ring {
     fn add<V: Vector>(a: V, b: V) -> V;
-    fn sub<V: Vector>(a: V, b: V) -> V;
     fn times<V: Vector>(x: V, factor: f32) -> V;
 
     #[inline(always)]
     fn times_plus<V: Vector>(x: V, factor: f32, addend: V) -> V {
         Self::add(Self::times(x, factor), addend)
+    }
+
+    #[inline(always)]
+    fn sub<V: Vector>(a: V, b: V) -> V {
+        Self::times_plus(b, -1.0, a)
+    }
+
+    /// What is stored for a result.
+    #[inline(always)]
+    fn finish<V: Vector>(x: V) -> V {
+        x
     }
 }
 
@@ -76,6 +86,50 @@ impl Ring for Reals {
     #[inline(always)]
     fn times_plus<V: Vector>(x: V, factor: f32, addend: V) -> V {
         x.mul_add(x.constant(factor), addend)
+    }
+}
+
+/// Two 16-bit integers.
+pub struct Pairs;
+
+impl Ring for Pairs {
+    #[inline(always)]
+    fn add<V: Vector>(a: V, b: V) -> V {
+        a.pair_add(b)
+    }
+
+    #[inline(always)]
+    fn times<V: Vector>(x: V, factor: f32) -> V {
+        x.pair_mul(x.bits(u32::from(factor as i16 as u16) * 0x1_0001))
+    }
+}
+
+/// A 32-bit integer that wraps. Results are multiples of `GAIN`, and are divided by it.
+pub struct Integers<const GAIN: u32>;
+
+impl<const GAIN: u32> Integers<GAIN> {
+    const SHIFT: u32 = GAIN.trailing_zeros();
+    /// The odd part of the gain has an inverse modulo 2³², so only its factors of two cost range.
+    const INVERSE: u32 = (GAIN >> Self::SHIFT).wrapping_pow((1 << 31) - 1);
+    /// Quotients smaller than this are exact, however often the sums wrapped on the way.
+    pub const LIMIT: u32 = 1 << (31 - Self::SHIFT);
+}
+
+impl<const GAIN: u32> Ring for Integers<GAIN> {
+    #[inline(always)]
+    fn add<V: Vector>(a: V, b: V) -> V {
+        a.int_add(b)
+    }
+
+    #[inline(always)]
+    fn times<V: Vector>(x: V, factor: f32) -> V {
+        x.int_mul(x.bits(factor as i32 as u32))
+    }
+
+    #[inline(always)]
+    fn finish<V: Vector>(x: V) -> V {
+        let unsigned = x.int_mul(x.bits(Self::INVERSE)).xor(x.bits(1 << 31));
+        unsigned.shift_right(Self::SHIFT).int_add(x.bits(Self::LIMIT.wrapping_neg()))
     }
 }
 
@@ -109,7 +163,7 @@ impl<C: Coefficients> Routine<Transform<'_>> for Sandwich<C> {
                             *value = half[col];
                         }
                         for (line, value) in multiply::<V, C>(&values)[..C::MATRIX.rows].iter().enumerate() {
-                            value.store(result.add(line * to_line + col * to_col));
+                            C::Ring::finish(*value).store(result.add(line * to_line + col * to_col));
                         }
                     }
                 }

@@ -1,0 +1,198 @@
+//! The ends of a convolution of 8-bit integers.
+//!
+//! Each byte, less its zero point, widens to 16 bits, and two channels share an element. Nothing saturates on the
+//! way, so the sums are exact. A depthwise convolution has no two channels to add, and keeps one in each element.
+
+use super::Shape;
+use super::patch::Run;
+use super::sweep::{Ends, STRIP, Sweep};
+use super::tile::Arithmetic;
+use crate::device::cpu::eval::Block;
+use crate::device::cpu::simd::{Routine, Vector};
+use crate::device::cpu::step::{Context, Loader, Step};
+use crate::program::{Extent, FilterRow, Quantized};
+use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+/// Adding this to a small float rounds it to an integer, ties to even, and leaves that in the low bits.
+const ROUNDER: f32 = (3 << 22) as f32;
+
+pub fn plan(kernel: &Quantized, loader: &mut Loader) -> Box<dyn Step> {
+    let shape = Shape {
+        images: Extent::fixed(kernel.images),
+        window: kernel.window,
+        transposed: false,
+        groups: kernel.groups,
+        depth: kernel.depth(),
+        width: kernel.out_channels / kernel.groups,
+        arithmetic: Arithmetic { integer: true, depthwise: false },
+        largest_sum: kernel.largest_sum,
+        constant_filters: loader.tensors[kernel.filters].constant && loader.tensors[kernel.table].constant,
+        simd: loader.simd,
+    };
+    let shape = Shape { depth: shape.depth.div_ceil(2), ..shape.merged_if_depthwise() };
+    Box::new(Sweep::new(shape, Box::new(Bytes { kernel: kernel.clone(), shape }), loader))
+}
+
+struct Bytes {
+    kernel: Quantized,
+    shape: Shape,
+}
+
+impl Bytes {
+    /// The start of a row of the table, from some filter on.
+    fn table<T>(&self, context: &Context, row: FilterRow, filter: usize) -> *const T {
+        context.address(self.kernel.table).wrapping_add(self.kernel.row(row) + filter).cast_const().cast()
+    }
+
+    /// Splits pixels at the ends of images. Gives for each piece its first pixel among them, its length, and the byte
+    /// of that pixel's channel 0 in a channels-first tensor.
+    fn planes(pixels: Range<usize>, area: usize, channels: usize) -> impl Iterator<Item = (usize, usize, usize)> {
+        (pixels.start / area..pixels.end.div_ceil(area)).map(move |image| {
+            let (first, end) = (pixels.start.max(image * area), pixels.end.min((image + 1) * area));
+            (first - pixels.start, end - first, image * area * (channels - 1) + first)
+        })
+    }
+}
+
+impl Ends for Bytes {
+    unsafe fn read_pixels(&self, context: &Context, group: usize, run: Run, to: *mut f32, pitch: usize) {
+        let signal = context.address(self.kernel.signal).cast_const().cast();
+        // SAFETY: the caller vouches for the run and for the room.
+        unsafe { self.shape.simd.run(&Widen { ends: self, signal, group, run, to, pitch }) }
+    }
+
+    unsafe fn read_filters(&self, context: &Context, group: usize, tap: usize, cols: Range<usize>, to: *mut f32) {
+        let (kernel, first, stride) =
+            (&self.kernel, group * self.shape.width + cols.start, self.shape.padded(cols.len()));
+        let words = context.address(kernel.filters).cast::<[i8; 4]>();
+        let zeros = self.table::<i32>(context, FilterRow::Zero, first);
+        // SAFETY: the tap and columns are within the filters, and the caller vouches for the room.
+        unsafe {
+            to.write_bytes(0, self.shape.depth * stride);
+            for channel in 0..kernel.depth() {
+                let row = words.add((tap * kernel.quads() + channel / 4) * kernel.out_channels + first);
+                for col in 0..cols.len() {
+                    let pair = &mut *to.add(channel / 2 * stride + col).cast::<[i16; 2]>();
+                    pair[channel % 2] = i16::from((*row.add(col))[channel % 4]) - *zeros.add(col) as i16;
+                }
+            }
+        }
+    }
+
+    unsafe fn write_sums(&self, context: &Context, block: Block) {
+        let (first, len) = (block.cols.start, block.cols.len());
+        // SAFETY: the columns are filters, nothing writes the table, and the caller owns these results.
+        unsafe {
+            let biases = from_raw_parts(self.table(context, FilterRow::Bias, first), len);
+            let scales = from_raw_parts(self.table(context, FilterRow::Scale, first), len);
+            let output = context.address(self.kernel.output).cast();
+            self.shape.simd.run(&Requantize { kernel: &self.kernel, block, biases, scales, output });
+        }
+    }
+}
+
+/// Copies a group's channels of some pixels into a patch. The spare half of an odd group meets a zero in the filter.
+///
+/// This and [`Requantize`] are plain loops, which the compiler vectorises for each instruction set.
+struct Widen<'a> {
+    ends: &'a Bytes,
+    signal: *const i8,
+    group: usize,
+    run: Run,
+    to: *mut f32,
+    pitch: usize,
+}
+
+impl Routine for Widen<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&Self { ends: Bytes { kernel, shape }, signal, group, run, to, pitch }: &Self) {
+        let (zero, all, depthwise) = (i16::from(kernel.signal_zero), kernel.in_channels, shape.arithmetic.depthwise);
+        let channels = if depthwise { all } else { kernel.depth() };
+        // SAFETY: the pixels and channels are within the signal, and `to` has `pitch` elements for each pixel.
+        unsafe {
+            if kernel.channels_first {
+                let area = kernel.window.input[0] * kernel.window.input[1];
+                for (pixel, len, byte) in Bytes::planes(run.pixel..run.pixel + run.len, area, all) {
+                    for channel in 0..channels {
+                        let from = from_raw_parts(signal.add(byte + (group * channels + channel) * area), len);
+                        let to = to.add(pixel * pitch).cast::<i16>().add(channel << u8::from(depthwise));
+                        for (index, &x) in from.iter().enumerate() {
+                            *to.add(2 * index * pitch) = i16::from(x) - zero;
+                        }
+                    }
+                }
+                return;
+            }
+            let dense = channels == all && all == pitch << u8::from(!depthwise);
+            let (pixels, len) = if dense { (1, run.len * all) } else { (run.len, channels) };
+            for pixel in 0..pixels {
+                let from = from_raw_parts(signal.add((run.pixel + pixel) * all + group * channels), len);
+                let to = to.add(pixel * pitch);
+                if depthwise {
+                    for (to, &x) in from_raw_parts_mut(to.cast::<[i16; 2]>(), len).iter_mut().zip(from) {
+                        *to = [i16::from(x) - zero, 0];
+                    }
+                } else {
+                    for (to, &x) in from_raw_parts_mut(to.cast::<i16>(), len).iter_mut().zip(from) {
+                        *to = i16::from(x) - zero;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Turns a block of sums into bytes of the output.
+struct Requantize<'a> {
+    kernel: &'a Quantized,
+    block: Block,
+    biases: &'a [i32],
+    scales: &'a [f32],
+    output: *mut i8,
+}
+
+impl Requantize<'_> {
+    /// Writes one of the block's rows to `bytes`, which has its width.
+    #[inline(always)]
+    unsafe fn row(&self, row: usize, bytes: &mut [i8]) {
+        let zero = self.kernel.output_zero;
+        let (low, high) = (-128.0 - f32::from(zero), 127.0 - f32::from(zero));
+        // SAFETY: the caller vouches that the block has the row.
+        let sums = unsafe { from_raw_parts(self.block.at.add(row * self.block.stride).cast::<i32>(), bytes.len()) };
+        for (((byte, sum), &bias), scale) in bytes.iter_mut().zip(sums).zip(self.biases).zip(self.scales) {
+            let x = sum.wrapping_add(bias) as f32 * scale;
+            let x = if x > low { x } else { low };
+            let x = if x < high { x } else { high };
+            *byte = ((x + ROUNDER).to_bits() as i8).wrapping_add(zero);
+        }
+    }
+}
+
+impl Routine for Requantize<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(this: &Self) {
+        let (Block { rows, cols, .. }, kernel) = (&this.block, this.kernel);
+        // SAFETY: the block's rows and columns are pixels and channels of the output that no other thread has.
+        unsafe {
+            if !kernel.channels_first {
+                for (row, pixel) in rows.clone().enumerate() {
+                    this.row(
+                        row,
+                        from_raw_parts_mut(this.output.add(pixel * kernel.out_channels + cols.start), cols.len()),
+                    );
+                }
+                return;
+            }
+            let (area, bytes) = (kernel.window.output[0] * kernel.window.output[1], &mut [0; STRIP][..cols.len()]);
+            for (first, len, start) in Bytes::planes(rows.clone(), area, kernel.out_channels) {
+                for pixel in 0..len {
+                    this.row(first + pixel, bytes);
+                    for (channel, &byte) in cols.clone().zip(&*bytes) {
+                        *this.output.add(start + channel * area + pixel) = byte;
+                    }
+                }
+            }
+        }
+    }
+}
