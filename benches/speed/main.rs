@@ -26,7 +26,9 @@ fn main() -> ExitCode {
 /// Whether every workload ran. One that fails does not cost the others.
 fn run_all(options: &Options) -> Result<bool> {
     let device = Device::best()?;
-    let peak = if options.peak && !options.program && device == Device::cpu() { peak::measure() } else { None };
+    // Unoptimised, the loop that measures the peak is far from it.
+    let has_peak = options.peak && !options.program && device == Device::cpu() && !cfg!(debug_assertions);
+    let peak = has_peak.then(peak::measure).flatten();
     if !options.json && !options.program {
         println!("{device}{}", peak.map_or(String::new(), |peak| format!(", FMA peak {:.0} GFLOP/s", peak / 1e9)));
         let columns = ["median µs", "fastest µs", "GFLOP/s", "of peak", "kernels", "start ms"];

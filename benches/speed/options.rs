@@ -39,7 +39,7 @@ pub fn parse() -> Result<Option<Options>, lexopt::Error> {
     let mut parser = lexopt::Parser::from_env();
     while let Some(argument) = parser.next()? {
         match argument {
-            Long("precision") => precision = parser.value()?.parse_with(precision_named)?,
+            Long("precision") => precision = parser.value()?.parse()?,
             Long("variants") => variants = true,
             Long("kernels") => options.kernels = true,
             Long("program") => options.program = true,
@@ -80,10 +80,4 @@ pub fn parse() -> Result<Option<Options>, lexopt::Error> {
         }
     }
     Ok(Some(options))
-}
-
-fn precision_named(name: &str) -> Result<Precision, &'static str> {
-    let all = [Precision::F32, Precision::Tf32, Precision::F16, Precision::Bf16];
-    let named = all.into_iter().find(|precision| format!("{precision:?}").eq_ignore_ascii_case(name));
-    named.ok_or("use f32, tf32, f16 or bf16")
 }

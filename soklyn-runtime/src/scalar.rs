@@ -52,6 +52,17 @@ pub enum Precision {
     Bf16,
 }
 
+/// Reads `f32`, `tf32`, `f16` or `bf16`, in either case, so that a flag can choose.
+impl std::str::FromStr for Precision {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> crate::Result<Self> {
+        let mut all = [Self::F32, Self::Tf32, Self::F16, Self::Bf16].into_iter();
+        all.find(|precision| format!("{precision:?}").eq_ignore_ascii_case(name))
+            .ok_or_else(|| crate::Error::invalid(format!("`{name}` is no precision; use f32, tf32, f16 or bf16")))
+    }
+}
+
 /// An operation on one element: `f32` to `f32` unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "most are the C functions of the same name")]
