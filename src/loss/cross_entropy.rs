@@ -63,8 +63,9 @@ impl CrossEntropy {
         let count = logits.dim(-1);
         let classes = classes.unsqueeze(-1);
         let is_ignored = self.ignored.map(|class| classes.eq(classes.integer(class)));
-        let classes = is_ignored.map_or(classes, |skip| skip.select(classes.integer(0), classes)).checked_below(count);
-        // Comparing positions keeps the loss and its gradient in one pass over the row, which a gather would not.
+        is_ignored.map_or(classes, |skip| skip.select(classes.integer(0), classes)).checked_below(count);
+        // Unlike a gather, comparing positions needs no clamped classes, and leaves the loss and its gradient in one
+        // pass over the row.
         let is_target = logits.positions(-1).eq(classes);
         let table = self.weights.as_deref().map(|weights| table(logits, weights));
         let weight = table.map(|table| is_target.select(table, table.constant(0.0)).sum(&[-1]));
