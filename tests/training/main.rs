@@ -1,0 +1,15 @@
+//! Parameters, files, losses, optimizers, schedules and the trainer. `expected.py` made PyTorch's values.
+
+mod bad_steps;
+mod checkpoints;
+#[path = "../common/mod.rs"]
+mod common;
+mod files;
+mod hard_use;
+mod losses;
+mod memory;
+mod mistakes;
+mod optimizers;
+mod params;
+mod precision;
+mod support;
