@@ -8,6 +8,7 @@ mod convolutions;
 mod cpu_device;
 mod expression;
 mod loops;
+mod opencl_device;
 mod pools;
 mod products;
 mod random;

@@ -3,6 +3,7 @@
 use crate::Target;
 use crate::case::{Case, Fill, Tolerance};
 use crate::expression::{Expression, per_col, per_row, scalar, strided};
+use soklyn_runtime::device::gpu::{self, Schedule};
 use soklyn_runtime::program::*;
 use soklyn_runtime::scalar::Binary::*;
 use soklyn_runtime::scalar::{DType, Reduction, Unary};
@@ -98,4 +99,23 @@ pub fn spread_embedding_gradients(target: &Target) {
         case.push(Kernel::Scatter(scatter));
         case.check(target);
     }
+}
+
+/// The steps of an unrolled recurrence differ only in their tensors and offsets.
+#[test]
+fn a_thousand_like_kernels_compile_once() {
+    let (steps, rows, cols) = (1000, 8, 32);
+    let mut case = Case::new("a recurrence");
+    let (extent, sequence) = (case.live(rows), case.input(rows * steps * cols));
+    let mut state = case.dense_input(rows, cols);
+    for step in 0..steps {
+        let mut e = Expression::default();
+        let x = e.load(strided(sequence, step * cols, &[(rows, steps * cols)], &[(cols, 1)]));
+        let sum = e.with(Add, x, state);
+        state = Access::dense(case.temporary(DType::F32, rows * cols), rows, cols);
+        e.store(state.clone(), sum);
+        case.push_loop(extent, cols, e.0);
+    }
+    let schedule = Schedule::new(&case.program, &gpu::Target::cuda(80)).unwrap();
+    assert_eq!((schedule.steps.len(), schedule.functions.len()), (steps, 1));
 }
