@@ -129,7 +129,7 @@ impl Fuser<'_> {
         let (index, level) = joined.unwrap_or_else(|| (self.open(task.phase, task.elements), Level::Element));
         needs.into_iter().filter(|&needed| needed != index).for_each(|needed| self.order(needed, index));
         let group = &mut self.groups[index];
-        if let (Some(cols), Level::Element) = (fixed_cols(task.form), level) {
+        if let (Some(cols), Level::Element) = (task.form.cols(), level) {
             group.cols = Some(cols);
         }
         if let Form::ColumnReduction { segment, .. } = task.form {
@@ -179,7 +179,7 @@ impl Fuser<'_> {
         {
             return None;
         }
-        let wanted = fixed_cols(task.form);
+        let wanted = task.form.cols();
         let (level, cols) = match (group.cols, wanted) {
             (Some(cols), Some(wanted)) if task.elements == group.elements && cols != wanted => return None,
             (cols, _) if task.elements == group.elements => (Level::Element, cols.or(wanted)),
@@ -190,8 +190,7 @@ impl Fuser<'_> {
         };
         if let (Some(cols), Level::Element) = (cols, level) {
             let unchecked = group.members.iter().filter(|_| group.cols.is_none()).map(|(member, _)| member);
-            let splits = |layout: &Layout| layout.split(group.elements.capacity, cols).is_some();
-            if !unchecked.chain([task]).flat_map(Task::layouts).all(splits) {
+            if !unchecked.chain([task]).all(|task| task.splits_at(cols)) {
                 return None;
             }
         }
@@ -269,12 +268,5 @@ impl Fuser<'_> {
                 pending.extend(group.needed_by.iter().map(|&next| (next, depth + 1)));
             }
         }
-    }
-}
-
-fn fixed_cols(form: Form) -> Option<usize> {
-    match form {
-        Form::Map => None,
-        Form::RowReduction(cols) | Form::ColumnReduction { cols, .. } | Form::Anchor(cols) => Some(cols),
     }
 }

@@ -31,7 +31,8 @@ pub struct Options {
 pub fn compile(nodes: &[Node], words: usize, device: &Device, options: &Options) -> Result<Program> {
     let backend = device.backend();
     let (nodes, row_rules) = simplify::simplify(nodes, words, options.precision, backend.has_tensor_cores());
-    let plan = storage::Plan::new(&nodes, &options.constant_slots);
+    let mut plan = storage::Plan::new(&nodes, &options.constant_slots);
+    task::untangle_reductions(&mut plan);
     let groups = fuse::fuse(&plan, task::tasks(&plan));
     let order = schedule::schedule(&groups);
     let products = if backend.has_tensor_cores() { options.precision } else { Precision::F32 };

@@ -31,6 +31,16 @@ pub enum Form {
     Anchor(usize),
 }
 
+impl Form {
+    /// The width of a row, if the form decides it.
+    pub fn cols(self) -> Option<usize> {
+        match self {
+            Self::Map => None,
+            Self::RowReduction(cols) | Self::ColumnReduction { cols, .. } | Self::Anchor(cols) => Some(cols),
+        }
+    }
+}
+
 pub struct Task {
     pub node: NodeId,
     pub phase: Phase,
@@ -51,10 +61,23 @@ pub struct Task {
 }
 
 impl Task {
+    /// Whether it can loop over rows of this width.
+    pub fn splits_at(&self, cols: usize) -> bool {
+        self.layouts().all(|layout| layout.split(self.elements.capacity, cols).is_some())
+    }
+
     /// The layouts that must split into a kernel's rows and columns.
     pub fn layouts(&self) -> impl Iterator<Item = &Layout> {
         let reads = if matches!(self.form, Form::Anchor(_)) { &[] } else { &self.reads[..] };
         reads.iter().map(|read| &read.layout).chain(&self.destination)
+    }
+}
+
+/// Stores the input of each reduction that could not otherwise read it as rows and columns.
+pub fn untangle_reductions(plan: &mut Plan<'_>) {
+    for (id, node) in plan.nodes.iter().enumerate().filter(|(_, node)| matches!(node.op, Op::Reduce(_))) {
+        let task = describe(plan, id, id);
+        plan.root[node.input(0)] |= task.form.cols().is_some_and(|cols| !task.splits_at(cols));
     }
 }
 
