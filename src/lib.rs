@@ -6,6 +6,7 @@ pub mod convolution;
 pub mod data;
 mod files;
 pub mod fit;
+mod generator;
 pub mod layers;
 pub mod loss;
 mod network;
@@ -19,6 +20,7 @@ mod trainer;
 
 pub use batch::{Batch, D0, D1, D2, D3, D4, Dims, Element, Sample, Samples};
 pub use files::Weights;
+pub use generator::{Generator, Sampling};
 pub use network::Network;
 pub use params::Params;
 pub use predictor::Predictor;
@@ -43,6 +45,7 @@ pub mod prelude {
     pub use crate::{Backward, Init, Message, Mode, Param, Sliding, Value};
     pub use crate::{Batch, D0, D1, D2, D3, D4, Sample};
     pub use crate::{Device, Params, Precision, Weights};
+    pub use crate::{Generator, Sampling};
     pub use crate::{Network, network};
     pub use crate::{Optimizer, Step, Tensor, no_grad};
     pub use crate::{Predictor, Schedule, Trainer};

@@ -3,6 +3,7 @@
 //! A kernel is a template: the runtime replaces each `$NAME` with a shape or a fused expression, and puts a prelude
 //! in front. Templates in `.h` files use only the C that CUDA and OpenCL 1.2 share; those in `.cu` files are CUDA's.
 
+pub mod attention;
 pub mod chain;
 pub mod product;
 

@@ -1,4 +1,5 @@
-use crate::{Message, Value};
+use super::require;
+use crate::Value;
 
 /// In training, zeroes each element with probability `p` and divides the others by `1 - p`. In prediction, `y = x`.
 ///
@@ -26,11 +27,7 @@ pub const fn Dropout(p: f32) -> Dropout {
 impl Dropout {
     /// Applies the layer.
     pub const fn trace(self, x: Value<'_>) -> Value<'_> {
-        if !(self.p >= 0.0 && self.p < 1.0) {
-            let message = Message::new("the probability of dropping is ").decimal(self.p);
-            return x.fail(message.text("; it must be at least 0 and below 1"));
-        }
-        if !x.is_training() || self.p == 0.0 {
+        if !require::probability(x, self.p) || !x.is_training() || self.p == 0.0 {
             return x;
         }
         x.scale(1.0 / (1.0 - self.p)).masked_fill(x.uniform_like().lt(x.full_like(self.p)), 0.0)

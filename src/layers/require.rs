@@ -57,3 +57,32 @@ pub(super) const fn refuse(x: Value<'_>, message: Message) -> bool {
     x.fail(message);
     false
 }
+
+/// `x` is a sequence, or one step of one in a generator.
+pub(super) const fn sequence(x: Value<'_>, layer: &str) -> bool {
+    input(x, layer, x.rank() == 2, "a sequence, [length, width]")
+}
+
+/// `x` is all of a sequence.
+pub(super) const fn whole_sequence(x: Value<'_>, layer: &str) -> bool {
+    let message = Message::new("`").text(layer).text("` needs the whole sequence, so a generator cannot run it");
+    sequence(x, layer) && (x.stream_position().is_none() || refuse(x, message))
+}
+
+/// A mask, if there is one, has an element for each step of the sequence `x`.
+pub(super) const fn padding_mask(x: Value<'_>, mask: Option<Value<'_>>) -> bool {
+    let Some(mask) = mask else { return true };
+    matches!(mask.shape(), [length] if *length == x.dim(0)) || {
+        let message = Message::new("the padding mask must be ").shape(&[x.dim(0)]).text(", but is ");
+        refuse(x, message.shape(mask.shape()))
+    }
+}
+
+/// `p` can be the probability of dropping something.
+pub(super) const fn probability(x: Value<'_>, p: f32) -> bool {
+    (p >= 0.0 && p < 1.0)
+        || refuse(
+            x,
+            Message::new("the probability of dropping is ").decimal(p).text("; it must be at least 0 and below 1"),
+        )
+}

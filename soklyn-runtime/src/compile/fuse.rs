@@ -171,7 +171,7 @@ impl Fuser<'_> {
             return None;
         }
         let anchor = group.anchor().map(|anchor| self.plan.nodes[anchor.node].op);
-        if matches!(anchor, Some(Op::Scatter(_))) || (anchor.is_some() && task.form != Form::Map) {
+        if matches!(anchor, Some(Op::Scatter(_) | Op::Attention(..))) || (anchor.is_some() && task.form != Form::Map) {
             return None;
         }
         if let (Form::ColumnReduction { segment, .. }, Some(fixed)) = (task.form, group.segment)

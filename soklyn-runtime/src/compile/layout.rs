@@ -85,6 +85,12 @@ impl Layout {
         Self { offset, strides: Strides::new(digits) }
     }
 
+    /// The strides of the first three axes of four, if the last is contiguous.
+    pub fn heads(&self, shape: &Shape) -> Option<[usize; 3]> {
+        let axes = self.per_axis(shape.dims())?;
+        (axes[3] == Strides::even(shape.dim(3), 1)).then_some([axes[0].linear()?, axes[1].linear()?, axes[2].linear()?])
+    }
+
     /// The maps of a stack of matrices: that of the stack, then the row and column strides, one of which is 1.
     pub fn matrices(&self, shape: &Shape) -> Option<(Strides, usize, usize)> {
         let last = shape.rank() - 1;

@@ -52,7 +52,7 @@ pub fn is_leaf(op: Op) -> bool {
 
 /// Whether it has a kernel of its own kind, which reads its inputs from memory.
 pub fn is_anchor(op: Op) -> bool {
-    matches!(op, Op::MatMul(_) | Op::Conv { .. } | Op::Pool(..) | Op::Scatter(_))
+    matches!(op, Op::MatMul(_) | Op::Conv { .. } | Op::Pool(..) | Op::Scatter(_) | Op::Attention(..))
 }
 
 impl<'n> Plan<'n> {
@@ -142,6 +142,7 @@ impl<'n> Plan<'n> {
             let (layout, ty) = (self.view(input).layout, self.nodes[input].ty);
             let usable = match (node.op, position) {
                 (Op::MatMul(_), _) => layout.matrices(&ty.shape).is_some(),
+                (Op::Attention(..), _) if position < 4 || input == node.input(0) => layout.heads(&ty.shape).is_some(),
                 (Op::Gather(_), 0) => self.gathered(node).is_some(),
                 (Op::Scatter(_), 1) if self.shares_indices(node) => true,
                 (op, _) => !is_anchor(op) || layout.is_contiguous(ty.elements()),

@@ -197,6 +197,7 @@ fn extents(kernel: &Kernel) -> Vec<Extent> {
         Kernel::Convolution(convolution) => vec![convolution.images],
         Kernel::Quantized(_) => Vec::new(),
         Kernel::Pool(pool) => vec![pool.images],
+        Kernel::Attention(attention) => vec![attention.samples],
         Kernel::Scatter(scatter) => vec![scatter.outer, scatter.count],
         Kernel::Chain(chain) => vec![chain.rows],
     }

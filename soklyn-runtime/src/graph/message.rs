@@ -103,7 +103,7 @@ impl<const N: usize> Message<N> {
 
     /// The text so far.
     pub const fn as_str(&self) -> &str {
-        // SAFETY: `push` keeps only whole characters, and `truncated` is only given earlier lengths.
+        // SAFETY: `push` keeps only whole characters, and `truncated` cuts only between them.
         unsafe { str::from_utf8_unchecked(self.bytes.split_at(self.len).0) }
     }
 

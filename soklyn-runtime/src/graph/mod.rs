@@ -91,6 +91,7 @@ pub struct Graph<'s> {
     flags: Cell<usize>,
     random_key: Cell<Option<NodeId>>,
     random_draws: Cell<usize>,
+    stream: Cell<Option<value::Stream>>,
     declared_shapes_lifted: Cell<bool>,
     /// Bit `i` is set if word `i` counts the rows of a batch that needs more than one.
     several_rows: Cell<u128>,
@@ -120,6 +121,7 @@ impl<'s> Graph<'s> {
             flags: Cell::new(INDEX_FLAG + 1),
             random_key: Cell::new(None),
             random_draws: Cell::new(0),
+            stream: Cell::new(None),
             declared_shapes_lifted: Cell::new(false),
             several_rows: Cell::new(0),
         }

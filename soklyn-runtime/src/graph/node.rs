@@ -1,7 +1,7 @@
 //! The operations of which every layer, loss, gradient and optimizer is made.
 
 use super::{GradientRule, Order, Type};
-use crate::program::{ConvPass, Window};
+use crate::program::{AttentionForm, AttentionPass, ConvPass, Window};
 use crate::scalar::{Binary, DType, Reduction, Unary};
 use std::hash::{Hash, Hasher};
 
@@ -75,6 +75,8 @@ pub enum Op {
     Gather(usize),
     /// The transpose of `Gather`: sums of the first input at the positions that the second gives.
     Scatter(usize),
+    /// A pass of attention. Its inputs are the operands of [`Attention`](crate::program::Attention), in order.
+    Attention(AttentionPass, AttentionForm),
 
     /// Its first input; and if the second is anywhere not 0, raises this flag.
     Raise(usize),

@@ -81,11 +81,18 @@ impl Graph<'_> {
         self.parameters.get((self.names[cell].get() as usize).wrapping_sub(1))
     }
 
-    /// The parameter with this full name, if one has been declared.
-    pub const fn parameter_named(&self, name: &str) -> Option<Value<'_>> {
-        match self.parameter_in(self.name_cell(&Name::EMPTY.text(name))) {
-            Some(parameter) => Some(self.parameter_value(&parameter)),
-            None => None,
+    pub(super) const fn parameter_in_scope(&self, layer: &str, name: &str) -> Option<Value<'_>> {
+        let path = self.path.get().text(".");
+        let mut len = path.as_str().len();
+        loop {
+            if len == 0 || path.as_str().as_bytes()[len - 1] == b'.' {
+                let full = path.truncated(len).text(layer).text(".").text(name);
+                if let Some(parameter) = self.parameter_in(self.name_cell(&full)) {
+                    return Some(self.parameter_value(&parameter));
+                }
+            }
+            let Some(shorter) = len.checked_sub(1) else { return None };
+            len = shorter;
         }
     }
 

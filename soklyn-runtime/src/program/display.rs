@@ -67,6 +67,11 @@ impl Display for Kernel {
                 };
                 writeln!(f, "pool {pass} {kh}x{kw} on {}x{h}x{w}x{}: {}", p.images.capacity, p.channels, p.epilogue)
             }
+            Self::Attention(a) => {
+                let ([queries, keys], heads) = (a.lines, a.samples.capacity * a.heads);
+                let precision = rounded(a.form.precision);
+                writeln!(f, "attention {:?} of {heads} heads, {queries}x{keys}x{}{precision}", a.pass, a.width)
+            }
             Self::Scatter(s) => {
                 writeln!(f, "scatter {}x{}x{} into {}", s.outer.capacity, s.count.capacity, s.inner, s.targets)
             }

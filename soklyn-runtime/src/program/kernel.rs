@@ -1,6 +1,6 @@
 //! The kinds of kernel that a device implements.
 
-use super::{Body, Extent, Quantized, Register, Strides, TensorId};
+use super::{Attention, Body, Extent, Quantized, Register, Strides, TensorId};
 use crate::scalar::Precision;
 
 /// One launch.
@@ -18,6 +18,8 @@ pub enum Kernel {
     Pool(Pool),
     /// Sums into indexed places.
     Scatter(Scatter),
+    /// A pass of attention.
+    Attention(Attention),
     /// Kernels that run a tile of rows at a time.
     Chain(Chain),
 }
@@ -231,7 +233,7 @@ impl Kernel {
             Self::Product(Product { epilogue, .. })
             | Self::Convolution(Convolution { epilogue, .. })
             | Self::Pool(Pool { epilogue, .. }) => vec![epilogue],
-            Self::Quantized(_) | Self::Scatter(_) => Vec::new(),
+            Self::Attention(_) | Self::Quantized(_) | Self::Scatter(_) => Vec::new(),
             Self::Chain(chain) => chain.steps.iter().flat_map(Self::bodies).collect(),
         }
     }
@@ -247,6 +249,7 @@ impl Kernel {
                 _ => vec![pool.source.tensor],
             },
             Self::Quantized(quantized) => vec![quantized.signal, quantized.filters, quantized.table],
+            Self::Attention(attention) => attention.operands().map(|operand| operand.tensor).collect(),
             Self::Scatter(scatter) => vec![scatter.values.tensor, scatter.indices.tensor],
             Self::Chain(chain) => chain.steps.iter().flat_map(Self::reads).collect(),
         };
@@ -257,6 +260,7 @@ impl Kernel {
     pub fn writes(&self) -> Vec<TensorId> {
         let results = match self {
             Self::Pool(Pool { pass: PoolPass::Max(Some(result)), .. })
+            | Self::Attention(Attention { output: result, .. })
             | Self::Scatter(Scatter { output: result, .. }) => vec![result.tensor],
             Self::Quantized(quantized) => vec![quantized.output],
             _ => Vec::new(),

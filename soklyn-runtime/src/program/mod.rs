@@ -11,12 +11,14 @@
 //! - A result repeats bit for bit: work is split by shape alone, and partial sums add in a fixed order.
 
 mod access;
+mod attention;
 mod body;
 mod display;
 mod kernel;
 mod quantized;
 
 pub use access::{Access, Axis, Extent, Live, Strides, Variation};
+pub use attention::{Attention, AttentionForm, AttentionPass, AttentionRoles, Heads};
 pub use body::{Body, Effect, Instruction, Register};
 pub use display::Bytes;
 pub use kernel::{

@@ -95,3 +95,11 @@ fn windows() {
         |x, _| x.max_pool2d([3, 2], SLIDING), |x, _| x.avg_pool2d([3, 2], SLIDING),
     );
 }
+
+#[test]
+fn attention() {
+    cases!([2, 3, 2, 2], [2, 4, 2, 2];
+        |q, _| q.attention(q, q, None, true, 0.0),
+        |q, k| q.attention(k, k.sin(), Some(k.sum(&[2, 3]).reshape(&[2, 4]).relu().sign()), false, 0.3),
+    );
+}

@@ -1,7 +1,7 @@
 //! Evaluates a graph node by node in f64, with no simplification and no fusion.
 
 use soklyn_runtime::graph::{Node, Op, PoolOp};
-use soklyn_runtime::program::{ConvPass, Window};
+use soklyn_runtime::program::{AttentionForm, AttentionPass, ConvPass, Window};
 use soklyn_runtime::scalar::{Binary, DType, Reduction, Unary, hash};
 use std::collections::BTreeMap;
 
@@ -93,6 +93,7 @@ pub fn evaluate(nodes: &[Node], inputs: &Slots, rows: usize) -> Slots {
             Op::Gather(axis) => out.fill(|i| x[0].at(&with(i, axis, x[1].at(i) as usize))),
             Op::Scatter(axis) => indices(&x[0].dims)
                 .for_each(|i| out.update(&with(&i, axis, x[1].at(&i) as usize), |sum| sum + x[0].at(&i))),
+            Op::Attention(pass, form) => attend(&mut out, &x, pass, form),
             Op::Raise(flag) => {
                 raised.extend(x[1].values.iter().any(|&condition| condition != 0.0).then_some(flag));
                 out.values = x[0].values.clone();
@@ -197,5 +198,34 @@ fn pool(out: &mut Array, x: &[&Array], op: PoolOp, window: Window) {
                 PoolOp::Put | PoolOp::Spread => out.update(&pixel, |sum| sum + x[0].at(&pooled)),
             }
         }
+    }
+}
+
+fn attend(out: &mut Array, x: &[&Array], pass: AttentionPass, form: AttentionForm) {
+    let &[q, k, v, upstream, mask, key, totals, agreement] = x else { panic!("attention has eight inputs") };
+    let ([_, queries, heads, width], keys) = (q.dims[..].try_into().unwrap(), k.dims[1]);
+    let (scale, dropout) = ((width as f64).sqrt().recip(), f64::from(f32::from_bits(form.dropout)));
+    for (position, at) in indices(&[q.dims[0], heads, queries, keys]).enumerate() {
+        let (own, other) = (|i: usize| [at[0], at[2], at[1], i], |i: usize| [at[0], at[3], at[1], i]);
+        if (form.causal && at[3] > at[2]) || (form.masked && mask.at(&[at[0], at[3]]) != 0.0) {
+            continue;
+        }
+        let dot = |a: &Array, b: &Array| (0..width).map(|i| a.at(&own(i)) * b.at(&other(i))).sum::<f64>();
+        let draw = unary(Unary::Fraction, binary(Binary::IntHash, key.values[0], position as f64));
+        let (power, kept) = ((dot(q, k) * scale).exp(), f64::from(draw >= dropout) / (1.0 - dropout));
+        let weight = power / totals.at(&own(0)).exp();
+        let slope = weight * (dot(upstream, v) * kept - agreement.at(&own(0))) * scale;
+        for i in 0..out.dims[3] {
+            match pass {
+                AttentionPass::Totals => out.update(&own(i), |sum| sum + power),
+                AttentionPass::Output => out.update(&own(i), |sum| sum + weight * kept * v.at(&other(i))),
+                AttentionPass::Queries => out.update(&own(i), |sum| sum + slope * k.at(&other(i))),
+                AttentionPass::Keys => out.update(&other(i), |sum| sum + slope * q.at(&own(i))),
+                AttentionPass::Values => out.update(&other(i), |sum| sum + weight * kept * upstream.at(&own(i))),
+            }
+        }
+    }
+    if pass == AttentionPass::Totals {
+        out.values.iter_mut().filter(|sum| **sum != 0.0).for_each(|sum| *sum = sum.ln());
     }
 }

@@ -1,5 +1,6 @@
 //! Whole graphs, compiled and run, against a plain interpreter and against finite differences.
 
+mod attention;
 mod differences;
 mod fusion;
 mod interpreter;

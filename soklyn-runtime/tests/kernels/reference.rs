@@ -55,6 +55,7 @@ impl Reference<'_> {
             Kernel::Convolution(convolution) => self.convolution(convolution),
             Kernel::Quantized(_) => unreachable!("its reference is with the tests of `soklyn::convolution`"),
             Kernel::Pool(pool) => self.pool(pool),
+            Kernel::Attention(_) => panic!("the graph tests compare attention with its formula"),
             Kernel::Scatter(scatter) => self.scatter(scatter),
             Kernel::Chain(chain) => chain.steps.iter().for_each(|step| self.run(step)),
         }

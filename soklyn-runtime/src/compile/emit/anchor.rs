@@ -1,11 +1,12 @@
-//! The kernels of products, convolutions, pooling and scatters.
+//! The kernels of products, convolutions, pooling, scatters and attention.
 
 use super::{Tensors, body, push};
 use crate::compile::fuse::Group;
 use crate::compile::task::Task;
 use crate::graph::{Op, PoolOp};
 use crate::program::{
-    Access, Body, ConvPass, Convolution, Kernel, Matrix, Operand, Place, Pool, PoolPass, Product, Scatter, Storage,
+    Access, Attention, Body, ConvPass, Convolution, Heads, Kernel, Matrix, Operand, Place, Pool, PoolPass, Product,
+    Scatter, Storage,
 };
 use crate::scalar::{DType, Precision};
 
@@ -69,6 +70,23 @@ pub fn kernel(tensors: &mut Tensors<'_>, group: &Group, anchor: &Task, precision
             values: operands[0],
             indices: operands[1],
             shared_indices: plan.shares_indices(node),
+            output: Operand { tensor: tensors.root(anchor.node), offset: 0 },
+        }),
+        Op::Attention(pass, form) => Kernel::Attention(Attention {
+            pass,
+            form,
+            samples: ty.extent(0, 1),
+            heads: input(0).shape.dim(2),
+            width: input(0).shape.dim(3),
+            lines: [0, 1].map(|side| input(side).shape.dim(1)),
+            factors: [0, 1, 2, 3].map(|at| {
+                let strides = anchor.reads[at].layout.heads(&input(at).shape);
+                Heads { start: operands[at], strides: strides.expect("a factor with scattered lines has been copied") }
+            }),
+            mask: operands[4],
+            random_key: operands[5],
+            totals: operands[6],
+            agreement: operands[7],
             output: Operand { tensor: tensors.root(anchor.node), offset: 0 },
         }),
         op => unreachable!("{op:?} is no anchor"),

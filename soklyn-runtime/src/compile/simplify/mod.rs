@@ -7,7 +7,7 @@ mod permute;
 
 use super::rows::Rows;
 use crate::graph::{Node, NodeId, Op, Order, Type};
-use crate::program::RowRule;
+use crate::program::{AttentionForm, RowRule};
 use crate::scalar::{Binary, DType, Precision, Reduction, Unary};
 use std::collections::{HashMap, HashSet};
 
@@ -106,6 +106,14 @@ impl Builder {
             Op::MatMul(_) | Op::Conv { .. } => {
                 let factors = [self.rounded(inputs[0]), self.rounded(inputs[1])];
                 self.intern(op, &factors, ty)
+            }
+            Op::Attention(pass, form) => {
+                // An unused operand must go on naming the queries.
+                let is_factor = |(at, &input): (usize, &NodeId)| (input, at < 4 || input == inputs[0]);
+                let operands = inputs.iter().enumerate().map(is_factor);
+                let operands: Vec<_> =
+                    operands.map(|(input, rounds)| if rounds { self.rounded(input) } else { input }).collect();
+                self.intern(Op::Attention(pass, AttentionForm { precision: self.precision, ..form }), &operands, ty)
             }
             _ => self.intern(op, inputs, ty),
         }

@@ -1,5 +1,6 @@
 //! A loaded program: its steps, and one allocation for all that they need.
 
+use super::attention::Attending;
 use super::chain::Tiled;
 use super::loops::Loops;
 use super::memory::HostMemory;
@@ -45,6 +46,7 @@ fn plan(kernel: &Kernel, loader: &mut Loader) -> Box<dyn Step> {
         Kernel::Convolution(convolution) => conv::plan(convolution, loader),
         Kernel::Quantized(quantized) => conv::plan_quantized(quantized, loader),
         Kernel::Pool(pool) => Box::new(Pooling::new(pool, loader)),
+        Kernel::Attention(attention) => Box::new(Attending::new(attention, loader)),
         Kernel::Scatter(scatter) => Box::new(scatter.clone()),
     }
 }

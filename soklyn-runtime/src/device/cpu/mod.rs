@@ -1,5 +1,6 @@
 //! The CPU device: vector kernels chosen at run time, on a pool of threads.
 
+mod attention;
 mod chain;
 mod conv;
 mod eval;

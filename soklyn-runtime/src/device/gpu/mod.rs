@@ -1,5 +1,6 @@
 //! What CUDA and OpenCL share: turning a [`Kernel`] into launches for a [`Target`]. Nothing here calls a driver.
 
+mod attention;
 mod cache;
 pub mod chain;
 mod evaluation;
@@ -38,6 +39,7 @@ pub fn plan(kernel: &Kernel, tensors: &[Storage], target: &Target) -> Result<Vec
         Kernel::Loops(loops) => loops::plan(loops, tensors, target),
         Kernel::Quantized(quantized) => Ok(vec![quantized::plan(quantized, tensors, target)]),
         Kernel::Pool(pool) => Ok(vec![pool::plan(pool, tensors, target)]),
+        Kernel::Attention(attention) => Ok(vec![attention::plan(attention, tensors, target)?]),
         Kernel::Scatter(scatter) => Ok(vec![scatter::plan(scatter, tensors, target)]),
     }
 }

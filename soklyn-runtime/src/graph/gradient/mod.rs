@@ -1,5 +1,6 @@
 //! Gradients as more nodes of the same graph, so that they fuse and can be differentiated again.
 
+mod attention;
 mod rules;
 mod sum;
 

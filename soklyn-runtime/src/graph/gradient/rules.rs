@@ -1,7 +1,7 @@
 //! The gradient rule of each operation.
 
 use crate::graph::{Node, Op, PoolOp, Value};
-use crate::program::ConvPass;
+use crate::program::{AttentionPass, ConvPass};
 use crate::scalar::{Binary, DType, Reduction, Unary};
 use std::ops::Range;
 
@@ -13,6 +13,9 @@ pub fn carriers(node: &Node) -> Range<usize> {
         | Op::Binary(Binary::Equal | Binary::Less | Binary::LessEqual | Binary::IntEqual | Binary::IntLess)
         | Op::Detach => 0..0,
         Op::Pool(..) | Op::Gather(_) | Op::Scatter(_) | Op::Raise(_) => 0..1,
+        Op::Attention(AttentionPass::Totals, _) => 0..0,
+        Op::Attention(AttentionPass::Output, _) => 0..3,
+        Op::Attention(..) => 0..4,
         Op::Select | Op::Custom(_) => 1..node.inputs().len(),
         _ => 0..node.inputs().len(),
     }
@@ -63,6 +66,7 @@ pub fn gradient<'g>(node: &Node, at: usize, y: Value<'g>, g: Value<'g>) -> Value
             };
             y.derive(Op::Pool(transpose, window), &[g.id(), node.input(1)][..node.inputs().len()], x.ty())
         }
+        Op::Attention(pass, form) => super::attention::gradient(node, pass, form, at, y, g),
         Op::Gather(axis) => y.derive(Op::Scatter(axis), &[g.id(), node.input(1)], x.ty()),
         Op::Scatter(axis) => g.gathered(axis, input(1)),
         // A reshape, a check, or the earlier links of a concatenation, which each take their own slice.

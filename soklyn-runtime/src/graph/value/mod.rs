@@ -1,14 +1,17 @@
 //! [`Value`]: what a layer receives and returns. Each method holds one operation's shape rule.
 
+mod attention;
 mod elementwise;
 mod index;
 mod operators;
 mod product;
 mod reduce;
 mod state;
+mod stream;
 mod view;
 mod window;
 
+pub(super) use stream::Stream;
 pub use window::Sliding;
 
 use super::{GradientRule, Graph, MAX_INPUTS, Message, NodeId, Op, Rule, Type};

@@ -16,6 +16,13 @@ impl Value<'_> {
         self.graph.declare(param)
     }
 
+    /// The parameter `name` of an earlier layer, to share it; `None` if there is none.
+    ///
+    /// `layer` is that layer's path, from the nearest enclosing group, block or network that has it.
+    pub const fn shared_param(self, layer: &str, name: &str) -> Option<Self> {
+        self.graph.parameter_in_scope(layer, name)
+    }
+
     /// Whether the network is being trained, rather than predicting.
     pub const fn is_training(&self) -> bool {
         matches!(self.graph.mode.get(), Mode::Train)
@@ -57,12 +64,18 @@ impl Value<'_> {
     /// Random numbers, uniform in [0, 1), in this value's shape. They are new at each step, and for one seed the
     /// same on every device.
     pub const fn uniform_like(self) -> Self {
+        self.random_stream()
+            .hash(self.derive(Op::Iota, &[], self.ty.of(DType::U32)))
+            .unary(Unary::Fraction, "uniform_like")
+    }
+
+    /// A `u32` key that no other use of random numbers has.
+    pub(super) const fn random_stream(self) -> Self {
         let key = match self.graph.random_key.get() {
             Some(key) => Value::new(self.graph, key, Type::scalar(DType::U32)),
             None => self.integer(0),
         };
-        let stream = key.hash(self.integer(next(&self.graph.random_draws) as u32));
-        stream.hash(self.derive(Op::Iota, &[], self.ty.of(DType::U32))).unary(Unary::Fraction, "uniform_like")
+        key.hash(self.integer(next(&self.graph.random_draws) as u32))
     }
 
     /// Random numbers from the standard normal distribution; see [`uniform_like`](Self::uniform_like).

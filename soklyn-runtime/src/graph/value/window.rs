@@ -187,6 +187,10 @@ impl Value<'_> {
 
     /// The channels and the size of a batch of images.
     const fn image(self, operation: &str) -> Option<(usize, [usize; 2])> {
+        if self.stream_position().is_some() {
+            self.fail(Message::new(operation).text(" looks along the sequence, so a generator cannot run it"));
+            return None;
+        }
         if let [_, channels, height, width] = *self.ty.shape.dims() {
             return if self.require_f32(operation) { Some((channels, [height, width])) } else { None };
         }

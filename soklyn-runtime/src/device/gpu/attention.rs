@@ -1,0 +1,90 @@
+//! The launch of a pass of [`Attention`].
+
+use super::operations::{constant, unary};
+use super::{Launch, Source, Target, splice};
+use crate::program::{Attention, AttentionPass, Heads, Operand, Storage};
+use crate::scalar::{DType, Precision, Unary};
+use crate::{Error, Result};
+use soklyn_kernels::{attention, product};
+
+/// The most shared memory that a kernel may declare without asking for more.
+const STATIC_SHARED_BYTES: usize = 48 * 1024;
+
+pub(super) fn plan(kernel: &Attention, tensors: &[Storage], target: &Target) -> Result<Launch> {
+    let (roles, form, is_totals) = (kernel.roles(), kernel.form, kernel.pass == AttentionPass::Totals);
+    let padded_width = kernel.width.next_multiple_of(16);
+    let fits = |tile: &usize| {
+        let floats = tile * ((3 + usize::from(roles.slopes.is_some())) * (padded_width + 4) + tile + 4) + 4;
+        4 * floats <= target.shared_bytes.min(STATIC_SHARED_BYTES) && 2 * tile <= target.max_threads
+    };
+    let Some(tile) = [32, 16].into_iter().filter(|&tile| tile == 16 || roles.lines[0] > 16).find(fits) else {
+        let width = kernel.width;
+        return Err(Error::invalid(format!(
+            "heads {width} wide do not fit this device's local memory; use more heads"
+        )));
+    };
+
+    let mut source = Source::new(tensors, target);
+    let samples = source.extent(kernel.samples);
+    let output = source.output(kernel.output.tensor, kernel.output.offset);
+    let mut element = |used: bool, operand: Operand, position: &str| match tensors[operand.tensor].dtype.name() {
+        dtype if used => format!("load_{dtype}({} + ({position}))", source.input(operand.tensor, operand.offset)),
+        _ => "0.0f".into(),
+    };
+    let mut factor = |used: bool, Heads { start, strides: [sample, line, head] }: Heads| {
+        element(used, start, &format!("sample * {sample}u + line * {line}u + head * {head}u + i"))
+    };
+    let [own_scored, other_scored] = roles.scores.map(|heads| factor(true, heads));
+    let [own_second, other_second] = roles.slopes.unwrap_or([roles.summed; 2]);
+    let (own_second, other_second) = (factor(roles.slopes.is_some(), own_second), factor(!is_totals, other_second));
+    let dropout = f32::from_bits(form.dropout);
+    let draw = format!("keyed_hash({}, position)", element(dropout > 0.0, kernel.random_key, "0"));
+    let (draw, kept) = (unary(Unary::Fraction, &draw), constant(DType::F32, (1.0 / (1.0 - dropout)).to_bits()));
+    let kept =
+        if dropout > 0.0 { format!("{draw} < {} ? 0.0f : {kept}", constant(DType::F32, form.dropout)) } else { kept };
+
+    let text = splice(
+        attention::KERNEL,
+        &[
+            ("TILE", &tile),
+            ("WIDTH", &kernel.width),
+            ("PADDED_WIDTH", &padded_width),
+            ("MULTIPLY", &multiply(form.precision, target)),
+            ("BANDS", &roles.lines[0].div_ceil(tile)),
+            ("SAMPLES", &samples),
+            ("HEADS", &kernel.heads),
+            ("QUERIES", &format!("{}u", kernel.lines[0])),
+            ("KEYS", &format!("{}u", kernel.lines[1])),
+            ("OWN_LINES", &format!("{}u", roles.lines[0])),
+            ("OTHER_LINES", &format!("{}u", roles.lines[1])),
+            ("CAUSAL", &form.causal),
+            ("OWNS_QUERIES", &roles.owns_queries),
+            ("IS_TOTALS", &is_totals),
+            ("HAS_SLOPES", &roles.slopes.is_some()),
+            ("OWN_SCORED", &own_scored),
+            ("OTHER_SCORED", &other_scored),
+            ("OWN_SECOND", &own_second),
+            ("OTHER_SECOND", &other_second),
+            ("MASK", &element(form.masked, kernel.mask, &format!("sample * {}u + key", kernel.lines[1]))),
+            ("TOTAL", &element(!is_totals, kernel.totals, "number")),
+            ("AGREEMENT", &element(roles.slopes.is_some(), kernel.agreement, "number")),
+            ("SCALE", &constant(DType::F32, kernel.scale().to_bits())),
+            ("KEPT", &kept),
+            ("ROUNDED", &unary(Unary::Round(form.precision), "weight")),
+            ("OUTPUT", &output),
+        ],
+    );
+    let blocks = kernel.samples.capacity * kernel.heads * roles.lines[0].div_ceil(tile);
+    Ok(source.launch("attention", &text, [blocks, 1, 1], 2 * tile))
+}
+
+/// The definition of `MULTIPLY`.
+fn multiply(precision: Precision, target: &Target) -> String {
+    let (format, packed) = match precision {
+        Precision::Tf32 if target.has_tensor_cores() => ("tf32", 1),
+        Precision::F16 if target.has_tensor_cores() => ("f16", 2),
+        Precision::Bf16 if target.has_tensor_cores() => ("bf16", 2),
+        _ => return attention::FMA.into(),
+    };
+    [product::TENSOR_CORES, &splice(attention::MMA, &[("FORMAT", &format), ("PACKED", &packed)])].concat()
+}
