@@ -130,7 +130,7 @@ def main() -> None:
     peers.keep_freed_memory()
     binary = args.binary or build_benchmark()
     rows: list[Row] = []
-    for name in args.workloads or peers.WORKLOADS:
+    for name in args.workloads or [name for name in peers.WORKLOADS if args.dtype == "f32" or name != "policy-tensors"]:
         print(f"timing {name}", file=sys.stderr)
         rows += compare(name, binary, args)
         if args.json:

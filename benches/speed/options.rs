@@ -1,6 +1,6 @@
 //! The command line.
 
-use crate::workloads::{Setting, WORKLOADS, Workload};
+use crate::workloads::{PLAIN_TENSORS, Setting, WORKLOADS, Workload};
 use lexopt::prelude::*;
 use soklyn::Precision;
 
@@ -50,7 +50,7 @@ pub fn parse() -> Result<Option<Options>, lexopt::Error> {
             // Cargo adds this one.
             Long("bench") => {}
             Long("list") => {
-                WORKLOADS.iter().for_each(|workload| println!("{}", workload.name));
+                WORKLOADS.iter().chain([&PLAIN_TENSORS]).for_each(|workload| println!("{}", workload.name));
                 return Ok(None);
             }
             Short('h') | Long("help") => {
@@ -68,7 +68,8 @@ pub fn parse() -> Result<Option<Options>, lexopt::Error> {
     let kinds = [("", plain), ("+3", Setting { wider: 3, ..plain }), ("/short", Setting { short: true, ..plain })];
     for pattern in &names {
         let before = options.runs.len();
-        for (workload, (suffix, setting)) in WORKLOADS.iter().flat_map(|workload| kinds.map(|kind| (workload, kind))) {
+        let workloads = WORKLOADS.iter().chain((precision == Precision::F32).then_some(&PLAIN_TENSORS));
+        for (workload, (suffix, setting)) in workloads.flat_map(|workload| kinds.map(|kind| (workload, kind))) {
             let name = format!("{}{suffix}", workload.name);
             let is_named = pattern.strip_suffix('*').map_or(workload.name == pattern, |start| name.starts_with(start));
             if name == *pattern || (is_named && (variants || suffix.is_empty())) {

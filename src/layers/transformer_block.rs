@@ -15,84 +15,105 @@ use crate::Value;
 /// ```
 #[derive(Clone, Copy)]
 pub struct TransformerBlock<'g> {
-    attention: MultiHeadAttention<'g>,
+    options: Options,
+    mask: Option<Value<'g>>,
+}
+
+#[derive(Clone, Copy)]
+struct Options {
+    heads: usize,
     hidden: usize,
+    causal: bool,
     dropout: f32,
     /// `None` for ReLU.
     gelu: Option<Gelu>,
-    eps: f32,
+    norm: LayerNorm,
     norm_first: bool,
 }
 
 /// A [`TransformerBlock`](struct@TransformerBlock) with this many heads.
 pub const fn TransformerBlock<'g>(heads: usize) -> TransformerBlock<'g> {
-    let attention = MultiHeadAttention(heads);
-    TransformerBlock { attention, hidden: 2048, dropout: 0.0, gelu: Some(Gelu), eps: 1e-5, norm_first: true }
+    let options = Options {
+        heads,
+        hidden: 2048,
+        causal: false,
+        dropout: 0.0,
+        gelu: Some(Gelu),
+        norm: LayerNorm,
+        norm_first: true,
+    };
+    TransformerBlock { options, mask: None }
 }
 
 impl<'g> TransformerBlock<'g> {
     /// The width between `linear1` and `linear2`. The default is PyTorch's, 2048.
     pub const fn hidden(self, hidden: usize) -> Self {
-        Self { hidden, ..self }
+        Self { options: Options { hidden, ..self.options }, ..self }
     }
 
     /// Lets each step see only itself and those before it.
     pub const fn causal(self) -> Self {
-        Self { attention: self.attention.causal(), ..self }
+        Self { options: Options { causal: true, ..self.options }, ..self }
     }
 
     /// Ignores the steps where this named value, `[length]`, is not 0.
     pub const fn padding_mask(self, mask: Value<'g>) -> Self {
-        Self { attention: self.attention.padding_mask(mask), ..self }
+        Self { mask: Some(mask), ..self }
     }
 
     /// Dropout of the attention weights, after the activation, and at the end of both branches.
     pub const fn dropout(self, dropout: f32) -> Self {
-        Self { attention: self.attention.dropout(dropout), dropout, ..self }
+        Self { options: Options { dropout, ..self.options }, ..self }
     }
 
     /// Puts each norm after its sum, rather than at the start of its branch.
     pub const fn post_norm(self) -> Self {
-        Self { norm_first: false, ..self }
+        Self { options: Options { norm_first: false, ..self.options }, ..self }
     }
 
     /// Uses ReLU as the activation.
     pub const fn relu(self) -> Self {
-        Self { gelu: None, ..self }
+        Self { options: Options { gelu: None, ..self.options }, ..self }
     }
 
     /// Uses the tanh form of GELU, as GPT-2 does.
     pub const fn gelu_tanh(self) -> Self {
-        Self { gelu: Some(Gelu.tanh()), ..self }
+        Self { options: Options { gelu: Some(Gelu.tanh()), ..self.options }, ..self }
     }
 
     /// What the norms add to the variance. The default is 1e-5.
     pub const fn eps(self, eps: f32) -> Self {
-        Self { eps, ..self }
+        Self { options: Options { norm: LayerNorm.eps(eps), ..self.options }, ..self }
     }
 
     /// Applies the layer.
     pub const fn trace(self, x: Value<'g>) -> Value<'g> {
-        let Self { attention, hidden, dropout, gelu, eps, norm_first } = self;
-        Layers(attention, hidden, dropout, Activation(gelu), LayerNorm.eps(eps), norm_first).trace(x)
+        Layers(self.options, if let Some(mask) = self.mask { mask } else { x }, self.mask.is_some()).trace(x)
     }
 }
 
-#[derive(Clone, Copy)]
-struct Activation(Option<Gelu>);
-
-impl Activation {
-    const fn trace(self, x: Value<'_>) -> Value<'_> {
-        if let Some(gelu) = self.0 { gelu.trace(x) } else { Relu.trace(x) }
+impl Options {
+    const fn attention<'g>(self, mask: Value<'g>, masked: bool) -> MultiHeadAttention<'g> {
+        let attention = MultiHeadAttention(self.heads).dropout(self.dropout);
+        let attention = if self.causal { attention.causal() } else { attention };
+        if masked { attention.padding_mask(mask) } else { attention }
     }
 }
 
 crate::network! {
-    block Layers(attention: MultiHeadAttention<'_>, hidden: usize, p: f32, activation: Activation, norm: LayerNorm, first: bool) {
+    block Layers(with: Options, mask: Value, masked: bool) {
         as x,
-        residual { if first { norm1: norm }, self_attn: attention, Dropout(p) },
-        if !first { norm1: norm },
-        residual { if first { norm2: norm }, linear1: Dense(hidden), activation, Dropout(p), linear2: Dense(x.dim(-1)), Dropout(p) },
-        if !first { norm2: norm },
+        residual {
+            if with.norm_first { norm1: with.norm },
+            self_attn: with.attention(mask, masked), Dropout(with.dropout),
+        },
+        if !with.norm_first { norm1: with.norm },
+        residual {
+            if with.norm_first { norm2: with.norm },
+            linear1: Dense(with.hidden),
+            if with.gelu.is_some() { with.gelu.unwrap() } else { Relu },
+            Dropout(with.dropout), linear2: Dense(x.dim(-1)), Dropout(with.dropout),
+        },
+        if !with.norm_first { norm2: with.norm },
     }
 }

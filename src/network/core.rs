@@ -34,7 +34,7 @@ impl Core {
         Self::from_weights(definition, device, &Weights::from_bytes(bytes)?)
     }
 
-    fn from_weights(definition: Definition, device: &Device, weights: &Weights) -> Result<Self> {
+    pub(super) fn from_weights(definition: Definition, device: &Device, weights: &Weights) -> Result<Self> {
         let params = Params::from_weights(device, &definition.record()?.parameters, weights)?;
         Ok(Self::with_params(definition, params))
     }

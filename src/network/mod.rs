@@ -78,6 +78,11 @@ pub trait Network: Sized + Send + Sync + 'static {
         Core::from_bytes(Self::definition(), device, bytes).map(Self::from_core)
     }
 
+    /// Like [`load`](Self::load), from tensors that you may have renamed, transposed or skipped.
+    fn from_weights(device: &Device, weights: &crate::Weights) -> Result<Self> {
+        Core::from_weights(Self::definition(), device, weights).map(Self::from_core)
+    }
+
     /// Writes its parameters as safetensors, with PyTorch's names and layouts. A failure leaves an older file whole.
     fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.core().params().save(path.as_ref())

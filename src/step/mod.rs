@@ -20,6 +20,7 @@ use results::Results;
 use soklyn_runtime::compile::{Options, compile};
 use soklyn_runtime::device::{Buffer, Runner};
 use soklyn_runtime::graph::record;
+use soklyn_runtime::scalar::Precision;
 use soklyn_runtime::{Error, Result};
 use std::marker::PhantomData;
 use std::panic::Location;
@@ -72,8 +73,20 @@ impl<Batches, const K: usize> Step<Batches, K> {
         seed: u64,
         body: impl FnOnce(I::Tensors) -> Result<[Tensor; K]>,
     ) -> Result<Self> {
+        Self::with_precision(inputs, seed, Precision::F32, body)
+    }
+
+    /// Like [`new`](Self::new), with the factors of products rounded. Unlike a trainer, it does not scale the loss for
+    /// `F16`, so prefer `Bf16` for training.
+    #[track_caller]
+    pub fn with_precision<I: StepInputs<Batches = Batches>>(
+        inputs: I,
+        seed: u64,
+        precision: Precision,
+        body: impl FnOnce(I::Tensors) -> Result<[Tensor; K]>,
+    ) -> Result<Self> {
         let body = Box::new(|tensors| body(I::tensors(tensors)).map(Vec::from));
-        let program = StepProgram::new(inputs.raw().as_ref(), seed, body, Location::caller())?;
+        let program = StepProgram::new(inputs.raw().as_ref(), seed, precision, body, Location::caller())?;
         Ok(Self { program, batches: PhantomData })
     }
 
@@ -91,8 +104,13 @@ impl<Batches, const K: usize> Step<Batches, K> {
     }
 
     /// Its kernels, the operations fused into each, and the bytes that each touches.
-    pub fn program(&self) -> String {
-        self.program.runner.program().to_string()
+    pub fn program(&self) -> impl std::fmt::Display {
+        self.program.runner.program()
+    }
+
+    #[doc(hidden)]
+    pub fn runner(&mut self) -> &mut Runner {
+        &mut self.program.runner
     }
 }
 
@@ -108,7 +126,7 @@ struct StepProgram {
 type Body<'a> = Box<dyn FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>> + 'a>;
 
 impl StepProgram {
-    fn new(inputs: &[&RawBatch], seed: u64, body: Body<'_>, site: Site) -> Result<Self> {
+    fn new(inputs: &[&RawBatch], seed: u64, precision: Precision, body: Body<'_>, site: Site) -> Result<Self> {
         let device = inputs[0].buffer.device();
         let status = Status::new(&Buffer::new(device, 1)?)?;
         let ((outputs, steps), session) = Session::during(Some((seed, status.steps.clone())), site, || {
@@ -136,7 +154,8 @@ impl StepProgram {
             status.trace(&mut bindings, replay.value(&steps), &checks, verdict);
             (replay.sources, slots, checks.reasons(), bindings)
         })?;
-        let mut program = compile(&recording.nodes, recording.words, device, &Options::default())?;
+        let mut program =
+            compile(&recording.nodes, recording.words, device, &Options { precision, ..Options::default() })?;
         program.row_rules.extend(&session.row_rules);
         let mut runner = Runner::new(device, program)?;
         sources.bind(&mut runner)?;

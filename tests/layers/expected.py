@@ -79,6 +79,39 @@ class Snake(nn.Module):
         return x + torch.sin(self.alpha * x) ** 2 / self.alpha
 
 
+class Recurrent(nn.Module):
+    """A recurrent layer under its own names, which gives every step."""
+
+    def __init__(self, layer: nn.RNNBase) -> None:
+        super().__init__()
+        self._parameters = layer._parameters
+        self.layer = [layer]
+
+    def forward(self, x: Tensor) -> Tensor:
+        steps: Tensor = self.layer[0](x)[0]
+        return steps
+
+
+class Attention(nn.Module):
+    """Causal attention of a sequence to itself, then attention to its first three steps but those that start high."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.own, self.cross = (nn.MultiheadAttention(width, heads, batch_first=True) for heads in (2, 3))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.own(x, x, x, attn_mask=torch.ones(x.shape[1], x.shape[1], dtype=torch.bool).triu(1))[0]
+        padding = x[:, :3, 0] > x[:, :3, 0].mean(1, keepdim=True)
+        attended: Tensor = self.cross(y, x[:, :3], x[:, :3], key_padding_mask=padding)[0]
+        return attended
+
+
+def sinusoids(x: Tensor) -> Tensor:
+    column = torch.arange(x.shape[2])
+    angle = torch.arange(x.shape[1])[:, None] / 10000 ** (column // 2 * 2 / x.shape[2])
+    return x + torch.where(column % 2 == 0, angle.sin(), angle.cos())
+
+
 def padded(sides: tuple[int, ...], mode: str, layer: nn.Module) -> nn.Module:
     """`layer` under its own names, on an input padded as `functional.pad` does: the last axis first."""
     layer.register_forward_pre_hook(lambda _, inputs: functional.pad(inputs[0], sides, mode))
@@ -156,6 +189,24 @@ def networks() -> dict[str, tuple[tuple[int, ...], list[nn.Module]]]:
             ],
         ),
         "residual": ((3, 5, 5), [BasicBlock(3, 3, 1), BasicBlock(3, 4, 2), Apply(lambda x: x.mean((2, 3)))]),
+        "recurrent": (
+            (4, 3),
+            [
+                Recurrent(nn.LSTM(3, 5, batch_first=True)),
+                Recurrent(nn.GRU(5, 2, batch_first=True)),
+                Apply(lambda x: x[:, -1]),
+            ],
+        ),
+        "attention": ((5, 6), [Attention(6)]),
+        "transformer": (
+            (5, 6),
+            [
+                Apply(sinusoids),
+                nn.TransformerEncoderLayer(6, 2, 7, 0.0, "gelu", batch_first=True, norm_first=True),
+                nn.TransformerEncoderLayer(6, 1, 4, 0.0, "relu", 0.1, batch_first=True),
+                Apply(lambda x: x.mean(1)),
+            ],
+        ),
     }
 
 

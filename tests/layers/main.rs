@@ -6,4 +6,5 @@ mod common;
 mod batches;
 mod composition;
 mod pytorch;
+mod sequences;
 mod training;

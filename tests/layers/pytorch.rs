@@ -29,6 +29,17 @@ impl Snake {
     }
 }
 
+/// Marks the steps whose first value is above the mean of those.
+#[derive(Clone, Copy)]
+struct StartsHigh;
+
+impl StartsHigh {
+    const fn trace(self, x: Value) -> Value {
+        let first = x.narrow(1, 0, 1).squeeze(1);
+        first.gt(first.mean(&[0]))
+    }
+}
+
 network! {
     block BasicBlock(out: usize, stride: usize) {
         as x,
@@ -117,6 +128,20 @@ cases! {
         { as x, Dense(1), Concat(x).axis(-1) },
     }
     residual: [3, 5, 5] -> [4] { BasicBlock(3, 1), BasicBlock(4, 2), GlobalAvgPool }
+    recurrent: [4, 3] -> [2] { Lstm(5), Gru(2), LastStep }
+    attention: [5, 6] -> [5, 6] {
+        {
+            as x, Narrow(0, 0, 3), as memory, StartsHigh, as padding,
+            from x, own: MultiHeadAttention(2).causal(),
+            cross: MultiHeadAttention(3).memory(memory).padding_mask(padding),
+        }
+    }
+    transformer: [5, 6] -> [6] {
+        SinusoidalPositions,
+        TransformerBlock(2).hidden(7),
+        TransformerBlock(1).hidden(4).relu().post_norm().eps(0.1),
+        MeanOverTime,
+    }
 }
 
 fn check<M, X: Dims, Y: Dims>(device: &Device, case: &str) -> Result<()>

@@ -36,28 +36,28 @@ pub trait Trainable<L> {
     fn job<const N: usize>(self, loss: L, optimizer: UpdateRule, setting: Setting) -> Result<Box<dyn Job>>;
 }
 
-impl<M, L, X: Dims, O: Dims, Y: Dims, T: Random> Trainable<L> for M
+impl<M, L, X: Dims, I: Random, O: Dims, Y: Dims, T: Random> Trainable<L> for M
 where
-    M: Network<Input = Sample<X>, Output = Sample<O>>,
+    M: Network<Input = Sample<X, I>, Output = Sample<O>>,
     L: Loss<Sample<O>, Target = Sample<Y, T>>,
 {
     fn job<const N: usize>(self, loss: L, optimizer: UpdateRule, setting: Setting) -> Result<Box<dyn Job>> {
         let trainer = Trainer::builder(&self, loss, optimizer).precision(setting.precision).build()?;
         let classes = O::DIMS.last().copied().unwrap_or(1);
-        let (x, y) = (random(self.device(), setting, 1, 0)?, random(self.device(), setting, 2, classes)?);
-        Ok(Box::new(Training::<N, M, L, X, Y, T> { trainer, x, y }))
+        let (x, y) = (random(self.device(), setting, 1, classes)?, random(self.device(), setting, 2, classes)?);
+        Ok(Box::new(Training::<N, M, L, X, I, Y, T> { trainer, x, y }))
     }
 }
 
-struct Training<const N: usize, M, L, X, Y, T> {
+struct Training<const N: usize, M, L, X, I, Y, T> {
     trainer: Trainer<N, M, L>,
-    x: Batch<N, X>,
+    x: Batch<N, X, I>,
     y: Batch<N, Y, T>,
 }
 
-impl<const N: usize, M, L, X: Dims, Y: Dims, T: Element> Job for Training<N, M, L, X, Y, T>
+impl<const N: usize, M, L, X: Dims, I: Element, Y: Dims, T: Element> Job for Training<N, M, L, X, I, Y, T>
 where
-    M: Network<Input = Sample<X>>,
+    M: Network<Input = Sample<X, I>>,
     L: Loss<M::Output, Target = Sample<Y, T>>,
 {
     fn step(&mut self) -> Result<()> {
@@ -129,7 +129,7 @@ impl Random for u32 {
     }
 }
 
-fn random<const N: usize, S: Dims, T: Random>(
+pub fn random<const N: usize, S: Dims, T: Random>(
     device: &Device,
     setting: Setting,
     key: u32,

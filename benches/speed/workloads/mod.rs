@@ -2,13 +2,14 @@
 //!
 //! To add one, declare its network in `networks.rs` and add a row to [`WORKLOADS`].
 
+mod custom;
 mod jobs;
 mod networks;
 
 pub use jobs::Job;
 
 use jobs::{predicting, training};
-use networks::{Classifier, Convnet, Field, Policy, Resnet18, Tiny, Wide};
+use networks::{Classifier, Convnet, Field, Gpt, Policy, Recurrent, Resnet18, Tiny, Wide};
 use soklyn::Result;
 use soklyn::prelude::*;
 
@@ -49,4 +50,14 @@ pub const WORKLOADS: &[Workload] = &[
         build: |d, s| training::<64, _, _>(Convnet::with(d, 0, s.wider)?, CrossEntropy, ADAM, s),
     },
     Workload { name: "resnet18-infer", build: |d, s| predicting::<1, _, _, _>(Resnet18::with(d, 0, s.wider)?, s) },
+    Workload { name: "gpt", build: |d, s| training::<32, _, _>(Gpt::with(d, 0, s.wider)?, CrossEntropy, ADAM, s) },
+    Workload {
+        name: "lstm",
+        build: |d, s| training::<64, _, _>(Recurrent::with(d, 0, s.wider)?, CrossEntropy, ADAM, s),
+    },
+    Workload { name: "sac", build: custom::sac },
+    Workload { name: "policy-step", build: custom::policy_as_a_step },
 ];
+
+/// Apart from the others, because it has no one program and computes in `f32` only.
+pub const PLAIN_TENSORS: Workload = Workload { name: "policy-tensors", build: custom::policy_with_plain_tensors };

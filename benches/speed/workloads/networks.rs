@@ -48,3 +48,13 @@ network! {
         GlobalAvgPool, Dense(1000),
     }
 }
+
+network! {
+    pub struct Gpt(wider: usize = 0): [64] u32 -> [64, 256] {
+        Embedding(256, 128 + 4 * wider), LearnedPositions,
+        repeat 4 { TransformerBlock(4).hidden(512 + wider).causal() },
+        LayerNorm, Dense(256),
+    }
+
+    pub struct Recurrent(wider: usize = 0): [50, 128] -> [10] { Lstm(128 + wider), LastStep, Dense(10) }
+}
