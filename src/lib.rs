@@ -9,6 +9,8 @@ pub mod fit;
 mod generator;
 pub mod layers;
 pub mod loss;
+#[cfg(doctest)]
+mod manual;
 mod network;
 pub mod optim;
 mod params;

@@ -1,0 +1,16 @@
+//! The pages of the manual that no module shows, so that their code is tested too.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!($path)]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "../README.md",
+    guide: "../docs/guide.md",
+    pytorch: "../docs/pytorch.md",
+    sequences: "../docs/sequences.md",
+    tensors: "../docs/tensors.md",
+}
