@@ -13,4 +13,5 @@ pages! {
     pytorch: "../docs/pytorch.md",
     sequences: "../docs/sequences.md",
     tensors: "../docs/tensors.md",
+    training: "../docs/training.md",
 }

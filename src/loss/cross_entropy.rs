@@ -19,6 +19,16 @@ use soklyn_runtime::graph::{Backward, Message, Value};
 /// assert!((loss - 4f32.ln()).abs() < 1e-4);
 /// # Ok::<(), soklyn::Error>(())
 /// ```
+///
+/// Over a single output it would always be 0, so that does not build. Use
+/// [`BinaryCrossEntropy`](super::BinaryCrossEntropy) there.
+///
+/// ```compile_fail,E0080
+/// # use soklyn::prelude::*;
+/// network! { struct Net: [2] -> [1] { Dense(1) } }
+/// Trainer::<8, _, _>::new(&Net::new(&Device::cpu(), 0)?, CrossEntropy, Sgd(0.1))?;
+/// # Ok::<(), soklyn::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct CrossEntropy {
     smoothing: f32,

@@ -53,8 +53,8 @@ use soklyn_runtime::graph::{Message, Value};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a loss for a network that gives `{Output}`",
     label = "this loss does not fit the network's output",
-    note = "the built-in losses take one `f32` output, with an axis of classes for the cross-entropies; for anything \
-            else, implement `Loss`"
+    note = "the built-in losses take one `f32` output, with an axis of classes for the cross-entropies; for a single \
+            logit use `BinaryCrossEntropy`, and for anything else implement `Loss`"
 )]
 pub trait Loss<Output>: Send + Sync + 'static {
     /// What the output is compared with: a [`Sample`](crate::Sample), or a tuple of them.
