@@ -74,7 +74,9 @@ def compare(name: str, binary: str, args: argparse.Namespace) -> list[Row]:
             time.sleep(PAUSE_SECONDS)
             for row in timer():
                 rounds.setdefault(row["peer"], []).append(row)
-    return [summarize(rows) | {"workload": name, "device": args.device, "dtype": args.dtype} for rows in rounds.values()]
+    return [
+        summarize(rows) | {"workload": name, "device": args.device, "dtype": args.dtype} for rows in rounds.values()
+    ]
 
 
 def summarize(rows: list[Row]) -> Row:
@@ -136,7 +138,9 @@ def main() -> None:
         if args.json:
             args.json.write_text("".join(json.dumps(row) + "\n" for row in rows))
     hardware = next((row["hardware"] for row in rows if "hardware" in row), args.device)
-    print(f"{hardware}, {args.dtype}: the median step of {args.rounds} rounds, and the speed-up over the fastest peer\n")
+    print(
+        f"{hardware}, {args.dtype}: the median step of {args.rounds} rounds, and the speed-up over the fastest peer\n"
+    )
     print(table(rows))
     failures = [row for row in rows if "error" in row]
     for row in failures:
