@@ -19,9 +19,9 @@ const HORIZON: usize = 64;
 const ROLLOUT: usize = CARTS * HORIZON;
 const ROUNDS: usize = 100;
 const LONGEST: usize = 500;
-const DISCOUNT: f32 = 0.98;
+const DISCOUNT: f32 = 0.99;
 /// How much of the later steps' advantage a step inherits.
-const SMOOTHING: f32 = 0.9;
+const SMOOTHING: f32 = 0.95;
 
 network! {
     struct ActorCritic: (state: [4]) -> (logits: [2], value: [1]) {
@@ -70,7 +70,7 @@ fn advantages(values: &[f32], endings: &[Option<f32>]) -> Vec<f32> {
 fn main() -> soklyn::Result<()> {
     let device = Device::best()?;
     let net = ActorCritic::new(&device, 0)?;
-    let optimizer = Optimizer::new(&net.params(), Adam(1e-3))?.clip_norm(0.5);
+    let optimizer = Optimizer::new(&net.params(), Adam(3e-3))?.clip_norm(0.5);
 
     let mut now = Batch::<CARTS, D1<4>>::new(&device)?;
     let mut act = Step::new(&now, 1, |state| {
@@ -125,7 +125,7 @@ fn main() -> soklyn::Result<()> {
         actions.write(&taken)?;
         earlier
             .write(&(0..ROLLOUT).flat_map(|at| [log_chances[at], values[at], advantages[at]]).collect::<Vec<_>>())?;
-        optimizer.set_learning_rate(1e-3 * Schedule::cosine(ROUNDS).factor(round - 1));
+        optimizer.set_learning_rate(3e-3 * Schedule::cosine(ROUNDS).factor(round - 1));
         for _ in 0..16 {
             learn.run((&states, &actions, &earlier))?;
         }

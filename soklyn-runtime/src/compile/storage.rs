@@ -205,7 +205,7 @@ impl<'n> Plan<'n> {
             let base = &self.nodes[view.base];
             if !self.is_inlined(view.base) {
                 let is_read = !matches!(base.op, Op::Constant(_) | Op::Iota);
-                let is_large = base.ty.elements() > 1 && base.ty.elements() >= self.nodes[id].ty.elements();
+                let is_large = view.addressed || base.ty.elements() >= self.nodes[id].ty.elements().max(2);
                 tree.large_reads.extend((is_read && is_large).then_some((view.base, view.layout.offset)));
             } else if view.whole {
                 tree.maps.extend(&trees[view.base].maps);
@@ -225,7 +225,7 @@ impl<'n> Plan<'n> {
 #[derive(Clone, Default)]
 struct Tree {
     maps: Vec<NodeId>,
-    /// Tensors as large as the map, each with the offset at which it is read.
+    /// Tensors that are gathered from or are as large as the map, each with the offset at which it is read.
     large_reads: Vec<(NodeId, usize)>,
     is_slow: bool,
 }

@@ -10,6 +10,7 @@ use crate::graph::{Node, NodeId, Op, Order, Type};
 use crate::program::{AttentionForm, RowRule};
 use crate::scalar::{Binary, DType, Precision, Reduction, Unary};
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 /// The longest sum that is left as a single row. Longer ones are spread over many.
 pub const LONGEST_LONE_ROW: usize = 4096;
@@ -139,10 +140,30 @@ impl Builder {
             (Op::Permute(order), _) => self.permute(source, order),
             _ if ty == inner.ty => source,
             (Op::Reshape, Op::Reshape) | (Op::Expand, Op::Expand) => self.view(op, inner.input(0), ty),
+            (Op::Slice { axis, start, step }, Op::Concat { axis: joined, .. }) if axis == joined => {
+                match self.part_holding(source, axis, start..start + (ty.shape.dim(axis) - 1) * step + 1) {
+                    Some((part, first)) => self.add(Op::Slice { axis, start: start - first, step }, &[part], ty),
+                    None => self.intern(op, &[source], ty),
+                }
+            }
             (Op::Reshape, Op::Permute(_)) => {
                 self.reshape_below_permutation(inner, ty).unwrap_or_else(|| self.intern(op, &[source], ty))
             }
             _ => self.intern(op, &[source], ty),
+        }
+    }
+
+    /// The one part of a concatenation that holds these positions, and where it starts.
+    fn part_holding(&self, mut link: NodeId, axis: usize, positions: Range<usize>) -> Option<(NodeId, usize)> {
+        loop {
+            let node = &self.nodes[link];
+            match node.op {
+                Op::Concat { start, .. } if start <= positions.start => {
+                    let end = start + self.nodes[node.input(0)].ty.shape.dim(axis);
+                    return (positions.end <= end).then_some((node.input(0), start));
+                }
+                _ => link = *node.inputs().get(1)?,
+            }
         }
     }
 

@@ -44,7 +44,7 @@ struct Task<'a> {
     summed: *mut f32,
     /// The fields of [`Line`], then each line's number: `[4, pitch]`.
     others: *mut f32,
-    /// `[TILE_ROWS, width]`.
+    /// Room for the last own lines, `[TILE_ROWS, width]`, if they do not fill a tile.
     strip: *mut f32,
     /// The weights and the slopes, `[TILE_ROWS, pitch]`.
     pairs: [*mut f32; 2],
@@ -84,10 +84,7 @@ impl Step for Attending {
                 strip: take(TILE_ROWS * width),
             };
             // SAFETY: the sample is live, `new` asked for this much scratch, and no other task has these lines.
-            unsafe {
-                task.pack();
-                self.simd.run(&task);
-            }
+            unsafe { self.simd.run(&task) };
         });
     }
 }
@@ -108,6 +105,7 @@ impl Task<'_> {
         (self.sample * lines + line) * self.plan.kernel.heads + self.head
     }
 
+    #[inline(always)]
     unsafe fn line(&self, line: usize, is_query: bool) -> Line {
         let Attention { pass, form, heads, lines: [queries, keys], mask, totals, agreement, .. } = self.plan.kernel;
         // SAFETY: the line exists, and only the operands that the pass and the form use are read.
@@ -123,23 +121,45 @@ impl Task<'_> {
         }
     }
 
-    unsafe fn pack(&self) {
-        let Attending { ref kernel, roles, pitch, padded_width, .. } = *self.plan;
-        let factors = [Some(roles.scores[1]), roles.slopes.map(|slopes| slopes[1])];
-        let absent = Line { shift: f32::NEG_INFINITY, agreement: 0.0, position: 0.0 };
-        for line in 0..pitch {
-            let exists = line < roles.lines[1];
+    /// Writes a factor of the other side as `[width, pitch]`, with zeros for the lines that pad it.
+    #[inline(always)]
+    unsafe fn transpose<V: Vector>(&self, factor: Heads, packed: *mut f32) {
+        let (width, pitch, lines) = (self.plan.kernel.width, self.plan.pitch, self.plan.roles.lines[1]);
+        for first in (0..pitch).step_by(V::LANES) {
+            let (from, step) = (self.line_of(factor, first), factor.strides[1]);
+            let in_vectors = if first + V::LANES <= lines { width / 4 * 4 } else { 0 };
             // SAFETY: only lines that exist are read, and the scratch has room for `pitch` of them.
             unsafe {
-                for (factor, packed) in factors.iter().zip(self.transposed) {
-                    let Some(from) = factor.map(|factor| self.line_of(factor, line)) else { continue };
-                    (0..kernel.width)
-                        .for_each(|i| *packed.add(i * pitch + line) = if exists { *from.add(i) } else { 0.0 });
+                for i in (0..in_vectors).step_by(4) {
+                    for (offset, column) in V::load_columns(from.add(i), step).into_iter().enumerate() {
+                        column.store(packed.add((i + offset) * pitch + first));
+                    }
                 }
+                for i in in_vectors..width {
+                    for lane in 0..V::LANES {
+                        *packed.add(i * pitch + first + lane) =
+                            if first + lane < lines { *from.add(lane * step + i) } else { 0.0 };
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn pack<V: Vector>(&self) {
+        let Attending { ref kernel, roles, pitch, padded_width, .. } = *self.plan;
+        let absent = Line { shift: f32::NEG_INFINITY, agreement: 0.0, position: 0.0 };
+        // SAFETY: only lines that exist are read, and the scratch has room for `pitch` of them.
+        unsafe {
+            for (factors, packed) in [Some(roles.scores), roles.slopes].into_iter().flatten().zip(self.transposed) {
+                self.transpose::<V>(factors[1], packed);
+            }
+            for line in 0..pitch {
+                let exists = line < roles.lines[1];
                 if exists && kernel.pass != AttentionPass::Totals {
                     let to = self.summed.add(line * padded_width);
                     to.copy_from_nonoverlapping(self.line_of(roles.summed, line), kernel.width);
-                    to.add(kernel.width).write_bytes(0, padded_width - kernel.width);
+                    (kernel.width..padded_width).for_each(|i| *to.add(i) = 0.0);
                 }
                 let Line { shift, agreement, position } =
                     if exists { self.line(line, !roles.owns_queries) } else { absent };
@@ -156,13 +176,17 @@ impl Task<'_> {
         let (width, pitch) = (self.plan.kernel.width, self.plan.pitch);
         // SAFETY: the strip repeats its last line where it is short, and all else lies in the scratch.
         unsafe {
-            for row in 0..TILE_ROWS {
-                let from = self.line_of(own, (lines.start + row).min(lines.end - 1));
-                self.strip.add(row * width).copy_from_nonoverlapping(from, width);
+            let (mut strip, mut step) = (self.line_of(own, lines.start), own.strides[1]);
+            if lines.len() < TILE_ROWS {
+                for row in 0..TILE_ROWS {
+                    let from = strip.add(row.min(lines.len() - 1) * step);
+                    self.strip.add(row * width).copy_from_nonoverlapping(from, width);
+                }
+                (strip, step) = (self.strip, width);
             }
             for col in cols.step_by(VECTORS * V::LANES) {
                 let mut sums = [[V::splat(0.0); VECTORS]; TILE_ROWS];
-                accumulate(&mut sums, self.strip, [width, 1], self.transposed[side].add(col), pitch, width);
+                accumulate(&mut sums, strip, [step, 1], self.transposed[side].add(col), pitch, width);
                 for (row, sums) in sums.iter().enumerate() {
                     for (vector, sum) in sums.iter().enumerate() {
                         sum.store(self.pairs[side].add(row * pitch + col + vector * V::LANES));
@@ -273,6 +297,8 @@ impl Routine for Task<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(task: &Self) {
         let (kernel, roles, tile) = (&task.plan.kernel, &task.plan.roles, VECTORS * V::LANES);
+        // SAFETY: the caller vouches for the task.
+        unsafe { task.pack::<V>() };
         for first in task.lines.clone().step_by(TILE_ROWS) {
             let lines = first..task.lines.end.min(first + TILE_ROWS);
             let others = match (kernel.form.causal, roles.owns_queries) {
