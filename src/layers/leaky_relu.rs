@@ -1,4 +1,4 @@
-use crate::{Message, Value};
+use crate::{Backward, Message, Value};
 
 /// `y = x` where `x > 0`, else `slope · x`, at each element of any shape.
 ///
@@ -27,6 +27,13 @@ impl LeakyRelu {
         if !self.slope.is_finite() {
             return x.fail(Message::new("the slope is ").decimal(self.slope).text("; it must be finite"));
         }
-        x.gt(x.full_like(0.0)).select(x, x.scale(self.slope))
+        fn rule(at: Backward<'_>) -> Option<Value<'_>> {
+            let (g, slope, sign) = (at.upstream(), at.input(1), at.input(2));
+            (at.wanted() == 0).then(|| sign.gt(sign.full_like(0.0)).select(g, g * slope))
+        }
+        let y = x.gt(x.full_like(0.0)).select(x, x.scale(self.slope));
+        // Testing the result where it has the sign of the input means that only the result is kept.
+        let sign = if self.slope >= 0.0 { y } else { x };
+        y.with_gradient(&[x, x.constant(self.slope), sign.detach()], rule)
     }
 }

@@ -116,12 +116,14 @@ pub enum Epilogue {
     Padded,
     /// Adds a gathered row, and drops values at random.
     Dropout,
+    /// A leaky ReLU, then the gradient of another.
+    Leaky,
     /// Stores in this type.
     Rounded(DType),
 }
 
 impl Epilogue {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Store,
         Self::BiasRelu,
         Self::Residual,
@@ -130,6 +132,7 @@ impl Epilogue {
         Self::Permuted,
         Self::Padded,
         Self::Dropout,
+        Self::Leaky,
     ];
 
     /// Each in turn.
@@ -152,6 +155,11 @@ impl Epilogue {
                 let joined = e.with(Binary::Add, value, case.dense_input(rows, cols));
                 e.unary(Unary::Positive, joined)
             }
+            Self::Leaky => [value, e.load(case.dense_input(rows, cols))].into_iter().fold(value, |x, sign| {
+                let zero = e.float(0.0);
+                let (positive, leaked) = (e.binary(Binary::Less, zero, sign), e.with_float(Binary::Mul, x, 0.25));
+                e.select(positive, x, leaked)
+            }),
             Self::ReluGradient => e.masked(value, case.dense_input(rows, cols)),
             Self::TwoResults => {
                 e.store(case.dense_output(rows, cols), value);

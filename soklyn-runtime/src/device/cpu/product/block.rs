@@ -3,7 +3,7 @@
 use super::blocking::{BAND, depth};
 use super::pack::{Panels, strips};
 use super::stages::{Kind, Stages};
-use super::tile::{TILE_ROWS, Tiles, kernel};
+use super::tile::{TILE_ROWS, Tiles, kernel, lone_row_kernel};
 use super::{Factor, Multiplication};
 use crate::device::cpu::eval::Block;
 use crate::device::cpu::step::Context;
@@ -162,14 +162,18 @@ impl Multiplication {
         let (vectors, last_vectors) = (panel >> lanes.ilog2(), (cols - count * panel + lanes - 1) >> lanes.ilog2());
         while rows > 0 {
             let height = rows.min(TILE_ROWS);
+            let kernel = |vectors| match self.m.capacity {
+                1 => lone_row_kernel(self.simd, vectors),
+                _ => kernel(self.simd, height, vectors),
+            };
             // SAFETY: the caller vouches for all these tiles.
             unsafe {
                 if count > 0 {
-                    kernel(self.simd, height, vectors)(&tiles);
+                    kernel(vectors)(&tiles);
                 }
                 if last_vectors > 0 {
                     let (b, col) = (tiles.b.wrapping_add(count * tiles.b_tile), tiles.col + count * panel);
-                    kernel(self.simd, height, last_vectors)(&Tiles { b, col, count: 1, ..tiles });
+                    kernel(last_vectors)(&Tiles { b, col, count: 1, ..tiles });
                 }
             }
             (tiles.a, tiles.row, rows) = (tiles.a.wrapping_add(strip), tiles.row + height, rows - height);

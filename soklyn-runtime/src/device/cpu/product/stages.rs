@@ -17,6 +17,10 @@ pub enum Kind {
     Positive,
     /// `0 < e ? x : 0`.
     Mask,
+    /// `0 < x ? x : x * c`.
+    Leak,
+    /// `0 < e ? x : x * c`.
+    LeakyMask,
     /// `e = x`.
     Store,
     /// Raises the flag at its address if `x` is not finite.
@@ -146,9 +150,17 @@ fn stage_after(body: &Body, current: Register, register: Register) -> Option<Pla
                 _ => None,
             }
         }
-        Instruction::Select(test, yes, no) if yes == current && constant(no)?.to_bits() == 0 => {
-            match body.instructions[test] {
-                Instruction::Binary(Binary::Less, zero, gate) if constant(zero)? == 0.0 => on(Kind::Mask, gate),
+        Instruction::Select(test, yes, no) if yes == current => {
+            let Instruction::Binary(Binary::Less, zero, gate) = body.instructions[test] else { return None };
+            constant(zero).filter(|&zero| zero == 0.0)?;
+            match stage_after(body, current, no) {
+                Some(Planned { kind: Kind::Scale, number, .. }) if gate == current => {
+                    Some(Planned::plain(Kind::Leak, number))
+                }
+                Some(Planned { kind: Kind::Scale, number, .. }) => {
+                    Some(Planned { number, ..on(Kind::LeakyMask, gate)? })
+                }
+                _ if constant(no)?.to_bits() == 0 => on(Kind::Mask, gate),
                 _ => None,
             }
         }

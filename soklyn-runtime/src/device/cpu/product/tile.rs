@@ -2,7 +2,7 @@
 
 use super::stages::{Kind, Stage};
 use crate::device::cpu::eval::raise_flag;
-use crate::device::cpu::simd::{Entry, Routine, Simd, Vector};
+use crate::device::cpu::simd::{Entry, Routine, Simd, Vector, opaque};
 
 /// The most rows in a tile.
 pub const TILE_ROWS: usize = 6;
@@ -46,6 +46,43 @@ pub fn kernel(simd: Simd, rows: usize, vectors: usize) -> Entry<Tiles> {
     shapes! { 1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4; 3: 1 2 3 4; 4: 1 2 3 4; 5: 1 2 3 4; 6: 1 2 3 4; }
 }
 
+/// Like [`kernel`] for one row. If it has few vectors, its sums are in another order.
+#[inline]
+pub fn lone_row_kernel(simd: Simd, vectors: usize) -> Entry<Tiles> {
+    match vectors {
+        1 => simd.entry::<NarrowRow<1>, Tiles>(),
+        2 => simd.entry::<NarrowRow<2>, Tiles>(),
+        _ => kernel(simd, 1, vectors),
+    }
+}
+
+/// One tile of one run, whose terms take turns among four sets of sums, so that none waits for the one before.
+struct NarrowRow<const VECTORS: usize>;
+
+impl<const VECTORS: usize> Routine<Tiles> for NarrowRow<VECTORS> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(tiles: &Tiles) {
+        debug_assert!(tiles.count == 1 && tiles.runs == 1);
+        // SAFETY: the caller vouches for both factors and for the matrices of the stages.
+        unsafe {
+            let mut sets = [[[V::splat(0.0); VECTORS]]; 4];
+            let (mut a, mut b) = (tiles.a, tiles.b);
+            for _ in 0..tiles.depth / 4 {
+                for set in &mut sets {
+                    b = accumulate(set, a, [0, 0], b, tiles.b_row, 1);
+                    a = a.wrapping_add(tiles.a_col);
+                }
+            }
+            let mut sums = sets[0];
+            for (vector, sum) in sums[0].iter_mut().enumerate() {
+                *sum = (*sum + sets[1][0][vector]) + (sets[2][0][vector] + sets[3][0][vector]);
+            }
+            accumulate(&mut sums, a, [0, tiles.a_col], b, tiles.b_row, tiles.depth % 4);
+            finish(sums, &*tiles.stages, tiles.row, tiles.col);
+        }
+    }
+}
+
 struct Shape<const ROWS: usize, const VECTORS: usize>;
 
 impl<const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Shape<ROWS, VECTORS> {
@@ -83,6 +120,10 @@ pub unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
     b_row: usize,
     depth: usize,
 ) -> *const f32 {
+    let mut offsets = [0; ROWS];
+    for (row, offset) in offsets.iter_mut().enumerate().skip(1) {
+        *offset = opaque(row.wrapping_mul(a_row));
+    }
     for _ in 0..depth {
         // SAFETY: the caller vouches for these elements.
         unsafe {
@@ -91,7 +132,7 @@ pub unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 *value = V::load(b.wrapping_add(vector * V::LANES));
             }
             for (row, sums) in sums.iter_mut().enumerate() {
-                let left = V::splat(*a.wrapping_add(row.wrapping_mul(a_row)));
+                let left = V::splat(*a.wrapping_add(offsets[row]));
                 for vector in 0..VECTORS {
                     sums[vector] = left.mul_add(right[vector], sums[vector]);
                 }
@@ -135,6 +176,10 @@ pub unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 Kind::Scale => each!(|x, _| *x = *x * zero.constant(stage.number)),
                 Kind::Positive => each!(|x, _| *x = zero.larger(*x)),
                 Kind::Mask => each!(|x, at| *x = x.only_where(zero.less(V::load(at)))),
+                Kind::Leak => each!(|x, _| *x = x.where_else(zero.less(*x), *x * zero.constant(stage.number))),
+                Kind::LeakyMask => {
+                    each!(|x, at| *x = x.where_else(zero.less(V::load(at)), *x * zero.constant(stage.number)))
+                }
                 Kind::Store => each!(|x, at| x.store(at)),
                 Kind::Check => {
                     let mut seen = zero;

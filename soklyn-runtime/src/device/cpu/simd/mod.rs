@@ -255,6 +255,18 @@ pub fn prefetch(address: *const f32) {
     let _ = address;
 }
 
+/// Hides where a number comes from. Told that offsets are multiples of one stride, the compiler would add the stride
+/// again and again in a loop, rather than keep the offsets in registers.
+#[inline(always)]
+pub fn opaque(#[allow(unused_mut)] mut number: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there are no instructions.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags));
+    }
+    number
+}
+
 /// Defines methods whose bodies call intrinsics, or a trait's operators by such methods.
 macro_rules! intrinsics {
     ($type:ident: $($operator:ident::$method:ident = $intrinsic:ident),+) => {$(
