@@ -236,3 +236,37 @@ pub fn loop_prepared_constants(target: &Target) {
     case.push_loop(Extent::fixed(rows), cols, e.0);
     case.check(target);
 }
+
+/// Random arithmetic that overwrites its own operands, so that a store which comes too early shows.
+pub fn loop_formulas_in_place(target: &Target) {
+    for seed in 0..target.either(60, 2) {
+        let mut random = Random::new(seed);
+        let (rows, cols) = (random.within(1..=40), random.within(5..=90));
+        let mut case = Case::new(format!("formula {seed} on {rows}x{cols}"));
+        let tensors = [(); 3].map(|()| case.dense_input(rows, cols));
+        let mut e = Expression::default();
+        let mut values: Vec<Register> = tensors.iter().map(|tensor| e.load(tensor.clone())).collect();
+        for step in 0..random.within(3..=9) {
+            let (a, b) = (values[step], random.pick(&values));
+            let value = match random.within(0..=3) {
+                0 => e.with_float(Mul, b, 0.75),
+                1 => {
+                    let square = e.binary(Mul, b, b);
+                    let shifted = e.with_float(Add, square, 1.0);
+                    e.unary(Unary::Sqrt, shifted)
+                }
+                _ => b,
+            };
+            let is_positive = matches!(e.0.instructions[value], Instruction::Unary(..));
+            let op = random.pick(&[Add, Sub, Max, if is_positive { Div } else { Add }]);
+            values.push(e.binary(op, a, value));
+        }
+        let turn = random.within(0..=2);
+        for (number, &value) in values[values.len() - 3..].iter().enumerate() {
+            e.store(tensors[(number + turn) % 3].clone(), value);
+        }
+        let rows = case.live(rows);
+        case.push_loop(rows, cols, e.0);
+        case.check(target);
+    }
+}

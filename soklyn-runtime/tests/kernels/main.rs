@@ -83,6 +83,7 @@ device_tests! {
         scalars::binary_operations,
         scalars::selection_and_constants,
         loops::loop_maps,
+        loops::loop_formulas_in_place,
         loops::loop_layouts,
         loops::loop_row_reductions,
         loops::loop_column_reductions,

@@ -5,23 +5,34 @@ use super::product::{Multiplication, Role, Sink};
 use super::simd::MAX_LANES;
 use super::step::{Context, Loader, Step};
 use crate::program::{Chain, Extent, Kernel, Place, Product, Storage, TensorId};
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 /// A tile is a multiple of this many rows: whole product tiles, and whole vectors of any width.
 const ROW_GRAIN: usize = 48;
-/// The elements that weights and their gradients may take, and again those of a tile: half a small second-level cache.
+/// The most elements in a weight, and in the values of a large tile: half of a small second-level cache.
 const CACHED_ELEMENTS: usize = 64 << 10;
 /// The most sets of partial sums.
 const MOST_CHUNKS: usize = 64;
+/// The most elements in all of them together.
+const PARTIAL_ELEMENTS: usize = 2 << 20;
 
-/// Whether a chain's weights fit the cache, and it has enough rows to gain.
-pub fn pays(chain: &Chain) -> bool {
+/// Whether a chain has enough rows, and its weights either stay in cache or are far smaller than its values.
+pub fn pays(chain: &Chain, tensors: &[Storage]) -> bool {
+    if chain.rows.capacity < 4 * ROW_GRAIN {
+        return false;
+    }
     let weights = chain.steps.iter().map(|step| match step {
         Kernel::Product(product) if role(product, chain) == Role::Gradient => product.m.capacity * product.n,
         Kernel::Product(product) => product.k.capacity * product.n,
         _ => 0,
     });
-    chain.rows.capacity >= 4 * ROW_GRAIN && weights.sum::<usize>() <= CACHED_ELEMENTS
+    let (total, largest) = weights.fold((0, 0), |(total, largest), weight| (total + weight, weight.max(largest)));
+    if largest > CACHED_ELEMENTS || total > PARTIAL_ELEMENTS {
+        return false;
+    }
+    let (_, row_len) = place_locals(chain, tensors);
+    row_len * ROW_GRAIN <= 16 * CACHED_ELEMENTS && total <= CACHED_ELEMENTS.max(row_len * chain.rows.capacity / 32)
 }
 
 fn role(product: &Product, chain: &Chain) -> Role {
@@ -66,7 +77,15 @@ pub struct Tiled {
 impl Tiled {
     pub fn new(chain: &Chain, loader: &mut Loader) -> Self {
         let (mut locals, row_len) = place_locals(chain, &loader.tensors);
-        let tile = ROW_GRAIN * (CACHED_ELEMENTS / (ROW_GRAIN * row_len.max(1))).clamp(1, 2);
+        // Short tiles only where that is what keeps them in cache, since long ones pass over the gradients less often.
+        let fits = |rows: usize| rows * row_len <= CACHED_ELEMENTS;
+        let tile = if fits(ROW_GRAIN) && !fits(2 * ROW_GRAIN) { ROW_GRAIN } else { 2 * ROW_GRAIN };
+        // A few tiles should be equal, and divide evenly among threads.
+        let tile = match chain.rows.capacity.div_ceil(tile) {
+            few @ ..16 => chain.rows.capacity.div_ceil(few.next_power_of_two()).next_multiple_of(MAX_LANES),
+            _ => tile,
+        };
+
         let others_scratch = std::mem::take(&mut loader.scratch);
         let (mut links, mut partial_len, mut tile_cycles) = (Vec::new(), 0, 0);
         for step in &chain.steps {
@@ -100,7 +119,8 @@ impl Tiled {
 
         // Joining a set of partial sums should cost at most a hundredth of computing it.
         let tiles = chain.rows.capacity.div_ceil(tile);
-        let chunks = (tiles * tile_cycles / (50 * partial_len).max(1)).clamp(2, MOST_CHUNKS);
+        let chunks = (tiles * tile_cycles / 50).min(PARTIAL_ELEMENTS / 2) / partial_len.max(1);
+        let chunks = chunks.clamp(2, MOST_CHUNKS);
         let chunk = tile * if partial_len == 0 { 1 } else { tiles.div_ceil(chunks.next_power_of_two()) };
         loader.need_shared(chain.rows.capacity.div_ceil(chunk) * partial_len);
         Self { rows: chain.rows, tile, chunk, partial_len, links, locals, table, tile_cycles }
@@ -141,17 +161,19 @@ impl Tiled {
 
 /// Gives each local an offset within one row of all of them, and gives that row's length. Dead ones make way.
 fn place_locals(chain: &Chain, tensors: &[Storage]) -> (Vec<Local>, usize) {
-    let reads: Vec<Vec<TensorId>> = chain.steps.iter().map(Kernel::reads).collect();
-    let (mut locals, mut end) = (Vec::<Local>::new(), 0);
+    let reads =
+        chain.steps.iter().enumerate().flat_map(|(number, step)| step.reads().into_iter().map(move |id| (id, number)));
+    let last_reads: HashMap<TensorId, usize> = reads.collect();
+    let (mut locals, mut placed, mut end) = (Vec::new(), HashSet::new(), 0);
     // The offset and the length of each place, and the last step that needs what it holds.
     let mut places: Vec<(usize, usize, usize)> = Vec::new();
     for (number, step) in chain.steps.iter().enumerate() {
         for tensor in step.writes() {
-            if tensors[tensor].place != Place::Local || locals.iter().any(|local| local.tensor == tensor) {
+            if tensors[tensor].place != Place::Local || !placed.insert(tensor) {
                 continue;
             }
             let row_len = tensors[tensor].len / chain.rows.capacity;
-            let last = reads.iter().rposition(|read| read.contains(&tensor)).unwrap_or(reads.len());
+            let last = last_reads.get(&tensor).copied().unwrap_or(number);
             let free = places.iter().rposition(|&(_, len, until)| len == row_len && until < number);
             let place = free.unwrap_or_else(|| {
                 places.push((end, row_len, last));

@@ -102,8 +102,8 @@ impl Backend for Cpu {
         Ok(Box::new(memory::HostMemory::new(bytes)?))
     }
 
-    fn accepts_chain(&self, chain: &Chain, _tensors: &[Storage]) -> bool {
-        chain::pays(chain)
+    fn accepts_chain(&self, chain: &Chain, tensors: &[Storage]) -> bool {
+        chain::pays(chain, tensors)
     }
 
     fn load(&self, program: &Arc<Program>) -> Result<Box<dyn Executable>> {

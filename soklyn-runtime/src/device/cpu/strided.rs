@@ -1,6 +1,6 @@
 //! Copies between two layouts of a matrix.
 
-use super::simd::{Routine, Vector};
+use super::simd::{Routine, Vector, prefetch};
 
 /// A matrix in memory, as lines of lanes. Strides are in elements.
 #[derive(Clone, Copy)]
@@ -39,7 +39,12 @@ impl Routine for Transfer {
         let (whole, rest) = (width - width % V::LANES, width % V::LANES);
         // SAFETY: every branch stays within the two matrices, or within the padding that `to` is said to have.
         unsafe {
-            if to.lane == 1 && from.lane <= 1 {
+            if to.lane == 1 && from.lane == 1 && whole == 0 {
+                for line in 0..lines {
+                    let (to, value) = (to.from(line, 0).at, V::load_first(from.from(line, 0).at, rest));
+                    if padded { value.store(to) } else { value.store_first(to, rest) }
+                }
+            } else if to.lane == 1 && from.lane <= 1 {
                 for line in 0..lines {
                     let (to, source) = (to.from(line, 0).at, from.from(line, 0).at);
                     let last = if from.lane == 0 {
@@ -79,6 +84,14 @@ unsafe fn transpose<V: Vector>(to: Grid, from: Grid, rows: usize, cols: usize) -
                 let row = row.min(rows - V::LANES);
                 for col in (0..cols).step_by(4) {
                     let col = col.min(cols - 4);
+                    // Four turns use up a cache line of each row, and together ask for those of the next rows.
+                    for ahead in 0..V::LANES / 4 {
+                        prefetch(
+                            from.at.wrapping_add(
+                                (row + V::LANES + col / 4 % 4 * (V::LANES / 4) + ahead) * from.line + col,
+                            ),
+                        );
+                    }
                     let columns = V::load_columns(from.at.add(row * from.line + col), from.line);
                     for (index, column) in columns.iter().enumerate() {
                         column.store(to.at.add((col + index) * to.line + row));

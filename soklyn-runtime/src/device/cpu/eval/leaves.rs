@@ -1,6 +1,7 @@
 //! The vector loops of the evaluator: each does one operation on a whole tile.
 
-use crate::device::cpu::simd::{Entry, MAX_LANES, Routine, Simd, Vector, math};
+use crate::device::cpu::simd::{Entry, Routine, Simd, Vector, math};
+use crate::program::Register;
 use crate::scalar::{Binary, Precision, Reduction, Unary};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -16,8 +17,6 @@ pub struct View {
 }
 
 impl View {
-    pub const NONE: Self = Self { at: std::ptr::null_mut(), line: 0, vector: 0 };
-
     #[inline(always)]
     pub fn line(self, line: usize) -> *mut f32 {
         self.at.wrapping_add(line.wrapping_mul(self.line))
@@ -26,10 +25,21 @@ impl View {
 
 /// What a leaf works on: at least one line of at least one lane. The output may be one of the inputs.
 pub struct Operands {
-    pub out: View,
-    pub inputs: [View; 4],
+    /// The view of each register. Leaves read them there, since copying what was just written stalls the processor.
+    pub views: *const View,
+    pub out: Register,
+    pub inputs: [Register; 4],
     pub lines: usize,
     pub width: usize,
+}
+
+impl Operands {
+    /// The view of the output, and those of the first inputs.
+    #[inline(always)]
+    unsafe fn views<const N: usize>(&self) -> (View, [View; N]) {
+        // SAFETY: the caller vouches that these registers have views.
+        unsafe { (*self.views.add(self.out), std::array::from_fn(|index| *self.views.add(self.inputs[index]))) }
+    }
 }
 
 pub type Leaf = Entry<Operands>;
@@ -43,8 +53,9 @@ struct Map<F, const N: usize>(PhantomData<F>);
 
 impl<F: Function<N>, const N: usize> Routine<Operands> for Map<F, N> {
     #[inline(always)]
-    unsafe fn run<V: Vector>(&Operands { mut out, inputs: ref all, mut lines, width }: &Operands) {
-        let mut inputs: [View; N] = std::array::from_fn(|index| all[index]);
+    unsafe fn run<V: Vector>(operands @ &Operands { mut lines, width, .. }: &Operands) {
+        // SAFETY: the caller vouches for the views.
+        let (mut out, mut inputs) = unsafe { operands.views::<N>() };
         let mut vectors = width.div_ceil(V::LANES);
         // One long loop wherever the lines allow it.
         let seamless = |view: &View| view.line == view.vector.wrapping_mul(vectors);
@@ -154,6 +165,7 @@ pub fn pair(simd: Simd, outer: Binary, inner: Binary, inner_second: bool) -> Opt
         (Binary::Add, Binary::Mul, _) => map!(simd, |a, b, c| a * b + c),
         (Binary::Sub, Binary::Mul, true) => map!(simd, |a, b, c| c - a * b),
         (Binary::Mul, Binary::Mul, _) => map!(simd, |a, b, c| a * b * c),
+        (Binary::Mul, Binary::Add, _) => map!(simd, |a, b, c| (a + b) * c),
         (Binary::Mul, Binary::Sub, _) => map!(simd, |a, b, c| (a - b) * c),
         _ => return None,
     })
@@ -167,16 +179,12 @@ pub fn select_if_less(simd: Simd) -> Leaf {
     map!(simd, |a, b, yes, no| yes.where_else(a.less(b), no))
 }
 
-/// The lane numbers, as floats.
-const LANE_NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
-
 /// The number of vectors before the last of a line, and which lanes of the last one count.
 #[inline(always)]
 unsafe fn last_vector<V: Vector>(width: usize) -> (usize, V::Mask) {
     let before = (width - 1) / V::LANES;
-    // SAFETY: the table holds a whole vector, and the caller vouches for the instructions.
-    let numbers = unsafe { V::load(LANE_NUMBERS.as_ptr()) };
-    (before, numbers.less(numbers.constant((width - before * V::LANES) as i32 as f32)))
+    // SAFETY: the caller vouches for the instructions.
+    (before, unsafe { V::splat(0.0) }.first_lanes(width - before * V::LANES))
 }
 
 #[inline(always)]
@@ -212,9 +220,10 @@ struct FoldLanes<const MAX: bool>;
 
 impl<const MAX: bool> Routine<Operands> for FoldLanes<MAX> {
     #[inline(always)]
-    unsafe fn run<V: Vector>(&Operands { out, inputs: [input, ..], lines, width }: &Operands) {
+    unsafe fn run<V: Vector>(operands @ &Operands { lines, width, .. }: &Operands) {
         // SAFETY: the input has this many lines and lanes, and the output a vector for each line.
         unsafe {
+            let (out, [input]) = operands.views();
             let (before, live) = last_vector::<V>(width);
             let identity = V::splat(if MAX { f32::NEG_INFINITY } else { 0.0 });
             for line in 0..lines {
@@ -243,13 +252,15 @@ struct FoldLines<const MAX: bool>;
 
 impl<const MAX: bool> Routine<Operands> for FoldLines<MAX> {
     #[inline(always)]
-    unsafe fn run<V: Vector>(&Operands { out, inputs: [input, earlier, ..], lines, width }: &Operands) {
+    unsafe fn run<V: Vector>(operands @ &Operands { lines, width, .. }: &Operands) {
+        // SAFETY: the caller vouches for the views.
+        let (out, [input]) = unsafe { operands.views() };
         for vector in 0..width.div_ceil(V::LANES) {
-            // SAFETY: the input has this many lines and lanes, and the other two views one line.
+            // SAFETY: the input has this many lines and lanes, and the output one line.
             unsafe {
-                let start = match earlier.at.is_null() {
-                    true => V::splat(if MAX { f32::NEG_INFINITY } else { 0.0 }),
-                    false => V::load(earlier.at.add(vector * V::LANES)),
+                let start = match operands.inputs[1] == operands.out {
+                    true => V::load(out.at.add(vector * V::LANES)),
+                    false => V::splat(if MAX { f32::NEG_INFINITY } else { 0.0 }),
                 };
                 let total = fold::<V, MAX>(start, input.at.add(vector * input.vector), input.line, lines);
                 total.store(out.at.add(vector * V::LANES));
@@ -258,7 +269,7 @@ impl<const MAX: bool> Routine<Operands> for FoldLines<MAX> {
     }
 }
 
-/// The leaf that reduces all lines to one, together with the one line of a second input, if there is one.
+/// The leaf that reduces all lines to one, together with the output if that is the second input.
 pub fn fold_lines(simd: Simd, reduction: Reduction) -> Leaf {
     match reduction {
         Reduction::Sum => simd.entry::<FoldLines<false>, _>(),
@@ -270,9 +281,10 @@ struct Raise<const NOT_FINITE: bool>;
 
 impl<const NOT_FINITE: bool> Routine<Operands> for Raise<NOT_FINITE> {
     #[inline(always)]
-    unsafe fn run<V: Vector>(&Operands { out, inputs: [input, ..], lines, width }: &Operands) {
+    unsafe fn run<V: Vector>(operands @ &Operands { lines, width, .. }: &Operands) {
         // SAFETY: the input has this many lines and lanes, and the output is a flag.
         unsafe {
+            let (out, [input]) = operands.views();
             let (before, live) = last_vector::<V>(width);
             let zero = V::splat(0.0);
             let mut seen = zero;

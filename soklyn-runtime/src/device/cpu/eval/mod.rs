@@ -7,6 +7,7 @@ mod leaves;
 mod place;
 mod plan;
 mod run;
+mod stream;
 
 pub use leaves::raise_flag;
 pub use plan::Layout;
@@ -18,6 +19,7 @@ use crate::scalar::{Binary, Reduction, Unary};
 use leaves::Leaf;
 use place::Place;
 use std::ops::Range;
+use stream::Stream;
 
 /// A planned body.
 pub struct Evaluator {
@@ -26,11 +28,14 @@ pub struct Evaluator {
     /// The most rows and columns in a tile.
     tile: [usize; 2],
     scalars: Vec<(Register, Scalar)>,
-    /// The scalars that tiles use, each with the offset of its vector.
+    /// The scalars that tiles use, each after the offset of its vector.
     splats: Vec<(Register, usize)>,
-    guard: Option<Register>,
+    /// The guard, and how many of the scalars it takes to know it.
+    guard: Option<(Register, usize)>,
     strip_ops: Vec<Op>,
     tile_ops: Vec<Op>,
+    /// A faster way for most rows of some bodies, with the offset of its temporaries.
+    stream: Option<(usize, Stream)>,
     /// In a thread's registers the views come first, then from this offset the scalars, then the slots.
     scalars_at: usize,
     /// Roughly what one vector of elements costs.
@@ -83,6 +88,8 @@ enum Action {
         place: Place,
         every_strip: bool,
     },
+    /// A store of a scalar, at an offset in a tensor.
+    StoreScalar(TensorId, usize),
     ReduceColumns {
         leaf: Leaf,
         reduction: Reduction,

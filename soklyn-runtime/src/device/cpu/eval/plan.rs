@@ -2,14 +2,16 @@
 
 use super::leaves::{self, Leaf, View};
 use super::place::Place;
+use super::stream::Stream;
 use super::{Action, Evaluator, Op, Scalar};
 use crate::device::cpu::simd::{MAX_LANES, Simd};
 use crate::device::cpu::step::Loader;
+
 use crate::program::{Access, Body, Effect, Instruction, Register, Variation};
 use crate::scalar::{Binary, Unary};
 
-/// The elements of all slots together: half of the smallest first-level cache.
-const CACHED_ELEMENTS: usize = 4096;
+/// The elements of all slots together: a small first-level cache. Loads seldom use theirs.
+const CACHED_ELEMENTS: usize = 8192;
 
 /// How a body's rows and columns become tiles.
 #[derive(Clone, Copy, Default)]
@@ -61,7 +63,9 @@ impl Evaluator {
                 Some(_) => planner.instruction(index),
             };
             for &input in &inputs {
-                (wanted[input], splatted[input]) = (true, variations[input] == Variation::default());
+                wanted[input] = true;
+                splatted[input] |=
+                    variations[input] == Variation::default() && !matches!(action, Action::StoreScalar(..));
             }
             let variation = variations.get(index).copied().unwrap_or(Variation { by_row: true, by_col: true });
             if variation.by_row && (variation.by_col || layout.cols == 1) {
@@ -69,8 +73,12 @@ impl Evaluator {
             }
             let Variation { by_row, by_col } = variation;
             let (by_line, by_lane) = if layout.across { (by_col, by_row) } else { (by_row, by_col) };
-            let inputs =
-                std::array::from_fn(|position| *inputs.get(position).unwrap_or(&inputs.first().map_or(0, |&r| r)));
+            let mut inputs = std::array::from_fn(|position| inputs.get(position).copied().unwrap_or(0));
+            match action {
+                Action::ReduceColumns { .. } => inputs[1] = index,
+                Action::ReduceRow(_) => inputs[1] = inputs[0],
+                _ => {}
+            }
             ops.push(Op { action, inputs, out: index, slot: 0, by_line, by_lane });
         }
         scalars.reverse();
@@ -88,7 +96,7 @@ impl Evaluator {
         let [lines, width] = if layout.across { [tile[1], tile[0]] } else { tile };
         let width = width.next_multiple_of(simd.lanes());
         let sizes = [simd.lanes(), width, lines * simd.lanes(), lines * width];
-        let scalars_at = count * size_of::<View>() / 4;
+        let scalars_at = (count + body.effects.len()) * size_of::<View>() / 4;
         let mut end = (scalars_at + count).next_multiple_of(MAX_LANES);
         let mut take = |len: usize| {
             end += len;
@@ -97,9 +105,13 @@ impl Evaluator {
         let starts: [usize; 4] = std::array::from_fn(|class| take(sizes[class] * slots[class]));
         ops.iter_mut().for_each(|op| op.slot = starts[op.class()] + op.slot * sizes[op.class()]);
         let splats = (0..count).filter(|&register| splatted[register]).map(|r| (r, take(simd.lanes()))).collect();
+        let streams = layout.across && layout.cols == 1 && layout.rows >= 128;
+        let stream = streams.then(|| Stream::new(body, variations, &planner.uses, loader)).flatten();
+        let stream = stream.map(|stream| (take(stream.temporaries), stream));
         // A copy that ends in the middle of a vector may write the rest of one past the last slot.
         loader.registers = loader.registers.max(end + MAX_LANES);
 
+        let guard = layout.guard.map(|guard| (guard, scalars.partition_point(|&(register, _)| register <= guard)));
         let (strip_ops, tile_ops) = ops.into_iter().partition(per_strip);
         Self {
             simd,
@@ -107,9 +119,10 @@ impl Evaluator {
             tile,
             scalars,
             splats,
-            guard: layout.guard,
+            guard,
             strip_ops,
             tile_ops,
+            stream,
             scalars_at,
             cycles,
         }
@@ -213,6 +226,9 @@ impl Planner<'_> {
     fn effect(&self, effect: &Effect, totals: &mut usize) -> Draft {
         let mut input = effect.register();
         let action = match effect {
+            Effect::Store(access, _) if (access.variation() | self.variations[input]) == Variation::default() => {
+                Action::StoreScalar(access.tensor, access.offset)
+            }
             Effect::Store(access, _) => Action::Store { place: self.place(access), every_strip: self.layout.in_strips },
             &Effect::ReduceColumns(reduction, ref access, _) => {
                 *totals -= 1;
@@ -308,7 +324,10 @@ fn number_slots(ops: &mut [Op], last_use: &[usize], per_strip: impl Fn(&Op) -> b
         if matches!(op.action, Action::Map { .. }) {
             release(op, &mut free);
         }
-        if !matches!(op.action, Action::Accumulator | Action::Store { .. } | Action::Raise(..)) {
+        if !matches!(
+            op.action,
+            Action::Accumulator | Action::Store { .. } | Action::StoreScalar(..) | Action::Raise(..)
+        ) {
             let reused = if per_strip(op) { None } else { free[op.class()].pop() };
             op.slot = reused.unwrap_or(counts[op.class()]);
             counts[op.class()] += usize::from(reused.is_none());
@@ -322,9 +341,8 @@ fn number_slots(ops: &mut [Op], last_use: &[usize], per_strip: impl Fn(&Op) -> b
 }
 
 fn tile_shape(layout: Layout, slots: usize, whole_rows: bool) -> [usize; 2] {
-    let elements = 1 << (CACHED_ELEMENTS / slots.max(1)).clamp(256, 1024).ilog2();
+    let elements = 1 << (CACHED_ELEMENTS / slots.max(1)).clamp(256, 2048).ilog2();
     let (rows, cols) = if layout.across {
-        let elements = if layout.cols == 1 { 512 } else { elements };
         ((elements / layout.cols).max(1).next_multiple_of(MAX_LANES), layout.cols)
     } else {
         let strips = if whole_rows { 1 } else { layout.cols.div_ceil(elements) };

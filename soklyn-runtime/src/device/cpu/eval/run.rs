@@ -20,7 +20,8 @@ impl Evaluator {
             let scalars = context.registers.add(self.scalars_at).cast::<u32>();
             let get = |register: Register| *scalars.add(register);
             let load = |tensor, offset| *context.address(tensor).add(offset).cast::<u32>();
-            for &(register, ref scalar) in &self.scalars {
+            let (guard, known_after) = self.guard.unwrap_or((0, 0));
+            for (done, &(register, ref scalar)) in (1..).zip(&self.scalars) {
                 *scalars.add(register) = match *scalar {
                     Scalar::Constant(bits) => bits,
                     Scalar::Load(tensor, offset) => load(tensor, offset),
@@ -31,6 +32,9 @@ impl Evaluator {
                     Scalar::Binary(op, a, b) => op.apply(get(a), get(b)),
                     Scalar::Select(test, yes, no) => get(if f32::from_bits(get(test)) != 0.0 { yes } else { no }),
                 };
+                if done == known_after && f32::from_bits(get(guard)) == 0.0 {
+                    return false;
+                }
             }
             // Each overwrites the start of the next, or the spare vector at the end.
             for &(register, slot) in &self.splats {
@@ -38,7 +42,7 @@ impl Evaluator {
                 *at.cast() = [get(register); MAX_LANES];
                 *context.registers.cast::<View>().add(register) = View { at, line: 0, vector: 0 };
             }
-            self.guard.is_none_or(|guard| f32::from_bits(get(guard)) != 0.0)
+            true
         }
     }
 
@@ -51,9 +55,15 @@ impl Evaluator {
     pub unsafe fn run(&self, context: &Context, block: &Block, totals: Totals) {
         let [tile_rows, tile_cols] = self.tile;
         let (mut col, lanes) = (block.cols.start, self.simd.lanes());
+        let mut first_row = block.rows.start;
+        if let Some((temporaries, stream)) = &self.stream {
+            let at = |offset: usize| context.registers.wrapping_add(offset);
+            // SAFETY: `begin` has computed the scalars, and the caller vouches for the rows.
+            first_row += unsafe { stream.run(self.simd, context, &block.rows, at(self.scalars_at), at(*temporaries)) };
+        }
         while col < block.cols.end {
             let cols = tile_cols.min(block.cols.end - col);
-            let mut row = block.rows.start;
+            let mut row = first_row;
             while row < block.rows.end {
                 let rows = tile_rows.min(block.rows.end - row);
                 let area = match self.across {
@@ -64,7 +74,7 @@ impl Evaluator {
                 let accumulator = View { at, line: block.stride, vector: lanes };
                 let pitch = (area.width + lanes - 1) & !(lanes - 1);
                 let tile = Tile { evaluator: self, context, area, lanes, pitch, accumulator, totals };
-                let strip_ops = if row == block.rows.start { &self.strip_ops[..] } else { &[] };
+                let strip_ops = if row == first_row { &self.strip_ops[..] } else { &[] };
                 for ops in [strip_ops, &self.tile_ops] {
                     // SAFETY: the tile is no larger than planned, and the caller vouches for the rest.
                     ops.iter().for_each(|op| unsafe { tile.pass(op) });
@@ -104,7 +114,7 @@ impl Tile<'_> {
     /// The tensor itself as a view, if its layout is that of one.
     #[inline(always)]
     fn in_place(&self, place: &Place, area: Area) -> Option<View> {
-        let (offset, line) = (area.width == self.pitch).then(|| place.consecutive(area))??;
+        let (offset, line) = place.consecutive(area).filter(|_| area.width == self.pitch)?;
         Some(View { at: self.context.address(place.tensor).wrapping_add(offset), line, vector: self.lanes })
     }
 
@@ -114,61 +124,66 @@ impl Tile<'_> {
         let (vector, pitch) = if op.by_lane { (self.lanes, self.pitch) } else { (0, self.lanes) };
         let at = self.context.registers.wrapping_add(op.slot);
         let slot = View { at, line: if op.by_line { pitch } else { 0 }, vector };
+        let (out, views) = (self.view(op.out), self.view(0));
+        let operands = |lines, width| Operands { views, out: op.out, inputs: op.inputs, lines, width };
         // SAFETY: the views of the inputs were set by earlier passes, and cover the part that this one needs. The slot
         // was sized for the largest tile, and a program's accesses stay within their tensors.
         unsafe {
-            let input = || *self.view(op.inputs[0]);
-            let whole = |out: View| Operands {
-                out,
-                inputs: [input(), View::NONE, View::NONE, View::NONE],
-                lines: self.area.lines,
-                width: self.area.width,
-            };
-            *self.view(op.out) = match &op.action {
+            *out = slot;
+            let input = self.view(op.inputs[0]);
+            match &op.action {
                 Action::Map { leaf, into, .. } => {
-                    let out = into.as_ref().and_then(|place| self.in_place(place, area)).unwrap_or(slot);
-                    let inputs = op.inputs.map(|register| *self.view(register));
-                    leaf(&Operands { out, inputs, lines: area.lines, width: area.width });
-                    out
+                    if let Some(view) = into.as_ref().and_then(|place| self.in_place(place, area)) {
+                        *out = view;
+                    }
+                    leaf(&operands(area.lines, area.width));
                 }
-                Action::Accumulator => self.accumulator,
+                Action::Accumulator => *out = self.accumulator,
                 Action::Load { place, copy } => match self.in_place(place, area) {
-                    Some(view) if !copy => view,
-                    _ => self.load(place, area, slot),
+                    Some(view) if !copy => *out = view,
+                    _ => self.load(place, self.part(op.by_line, op.by_lane), &*out),
                 },
-                Action::Index(place) => self.index(place, area, slot),
-                Action::Gather { place, stride } => self.gather(place, input(), *stride, area, slot),
-                Action::ReduceRow(leaf) => {
-                    leaf(&whole(slot));
-                    slot
+                Action::Index(place) => self.index(place, self.part(op.by_line, op.by_lane), &*out),
+                Action::Gather { place, stride } => {
+                    self.gather(place, &*input, *stride, self.part(op.by_line, op.by_lane), &*out)
                 }
-                Action::Store { place, every_strip } => return self.store(place, input(), *every_strip),
+                Action::ReduceRow(leaf) => leaf(&operands(self.area.lines, self.area.width)),
+                Action::Store { place, every_strip } => {
+                    if self.in_place(place, area).is_none_or(|view| view.at != (*input).at) {
+                        self.store(place, &*input, *every_strip);
+                    }
+                }
+                &Action::StoreScalar(tensor, offset) => {
+                    if self.area.line == 0 && self.area.lane == 0 {
+                        *self.context.address(tensor).add(offset) =
+                            *self.context.registers.add(self.evaluator.scalars_at + op.inputs[0]);
+                    }
+                }
                 &Action::ReduceColumns { leaf, reduction, number, by_col } => {
                     let totals = self.totals.at.wrapping_add(number * self.totals.stride);
                     if self.evaluator.across {
-                        let lines = if by_col { self.area.lines } else { 1 };
-                        leaf(&Operands { lines, ..whole(View { at, line: self.lanes, vector: 0 }) });
+                        let lines = if by_col { area.lines } else { 1 };
+                        (*out).line = self.lanes;
+                        leaf(&operands(lines, area.width));
                         for line in 0..lines {
                             let (total, part) = (totals.add(line).cast::<u32>(), *at.add(line * self.lanes));
                             *total = reduction.join().apply(*total, part.to_bits());
                         }
-                    } else if by_col || self.area.lane == 0 {
-                        let totals = View { at: totals.wrapping_add(self.area.lane), line: 0, vector: self.lanes };
-                        let mut operands = whole(totals);
-                        (operands.inputs[1], operands.width) = (totals, if by_col { self.area.width } else { 1 });
-                        leaf(&operands);
+                    } else if by_col || area.lane == 0 {
+                        (*out).at = totals.wrapping_add(area.lane);
+                        leaf(&operands(area.lines, if by_col { area.width } else { 1 }));
                     }
-                    return;
                 }
                 Action::Raise(leaf, flag) => {
-                    return leaf(&whole(View { at: self.context.address(*flag), ..View::NONE }));
+                    (*out).at = self.context.address(*flag);
+                    leaf(&operands(area.lines, area.width));
                 }
-            };
+            }
         }
     }
 
     #[inline(never)]
-    unsafe fn load(&self, place: &Place, area: Area, slot: View) -> View {
+    unsafe fn load(&self, place: &Place, area: Area, slot: &View) {
         let source = self.context.address(place.tensor);
         place.pieces(area, |piece| {
             let Area { line, lines, lane, width } = piece.area;
@@ -177,11 +192,10 @@ impl Tile<'_> {
             // SAFETY: the piece lies in the tensor and in the slot, whose lines are whole vectors.
             unsafe { self.evaluator.simd.run(&Transfer { to, from, lines, width, padded: lane == 0 }) };
         });
-        slot
     }
 
     #[inline(never)]
-    unsafe fn store(&self, place: &Place, value: View, every_strip: bool) {
+    unsafe fn store(&self, place: &Place, value: &View, every_strip: bool) {
         let (by_line, by_lane) = (place.lines.varies(), place.lanes.varies());
         if !every_strip && ((!by_line && self.area.line > 0) || (!by_lane && self.area.lane > 0)) {
             return;
@@ -200,7 +214,7 @@ impl Tile<'_> {
     }
 
     #[inline(never)]
-    unsafe fn index(&self, place: &Place, mut area: Area, slot: View) -> View {
+    unsafe fn index(&self, place: &Place, mut area: Area, slot: &View) {
         if slot.vector == 0 {
             area.width = self.lanes;
         }
@@ -215,11 +229,10 @@ impl Tile<'_> {
                 }
             }
         });
-        slot
     }
 
     #[inline(never)]
-    unsafe fn gather(&self, place: &Place, indices: View, stride: usize, area: Area, slot: View) -> View {
+    unsafe fn gather(&self, place: &Place, indices: &View, stride: usize, area: Area, slot: &View) {
         let source = self.context.address(place.tensor);
         place.pieces(area, |piece| {
             let Area { lane, width, .. } = piece.area;
@@ -242,6 +255,5 @@ impl Tile<'_> {
                 }
             }
         });
-        slot
     }
 }

@@ -173,15 +173,20 @@ struct Share {
     group: usize,
     /// Whether it overwrites what it reads, as state is updated.
     in_place: bool,
-    tasks: Range<usize>,
+    tasks: usize,
 }
 
 /// Loops that run as one job.
-pub struct Loops(Vec<Share>);
+pub struct Loops {
+    shares: Vec<Share>,
+    /// Each task's loop and its number there. They are in order of how far into its loop each lies, so that a thread gets
+    /// the same part of every tensor as it does in other kernels.
+    tasks: Vec<(u32, u32)>,
+}
 
 impl Loops {
     pub fn new(loops: &[Loop], loader: &mut Loader) -> Self {
-        let (mut shares, mut tasks, mut shared) = (Vec::with_capacity(loops.len()), 0, 0);
+        let (mut shares, mut shared) = (Vec::with_capacity(loops.len()), 0);
         for each in loops {
             let sweep = Sweep::new(each, loader);
             let (rows, cols, [tile_rows, tile_cols]) = (sweep.rows.capacity, sweep.cols, sweep.body.tile());
@@ -211,20 +216,15 @@ impl Loops {
             let bands = if parts > 1 { rows / segment.unwrap_or(rows) * parts } else { rows.div_ceil(band) };
             let in_place =
                 each.body.writes().any(|written| each.body.reads().any(|read| loader.aliases(read, written)));
-            shares.push(Share {
-                sweep,
-                in_place,
-                segment,
-                band,
-                parts,
-                shared_at,
-                group,
-                tasks: tasks..tasks + bands * groups,
-            });
-            tasks += bands * groups;
+            shares.push(Share { sweep, in_place, segment, band, parts, shared_at, group, tasks: bands * groups });
         }
         loader.need_shared(shared);
-        Self(shares)
+        let numbered =
+            (0..).zip(&shares).flat_map(|(number, share)| (0..share.tasks as u32).map(move |task| (number, task)));
+        let mut tasks: Vec<(u32, u32)> = numbered.collect();
+
+        tasks.sort_by_key(|&(number, task)| (u64::from(task) << 32) / shares[number as usize].tasks as u64);
+        Self { shares, tasks }
     }
 }
 
@@ -285,17 +285,17 @@ impl Share {
 
 impl Step for Loops {
     unsafe fn run(&self, context: &Context) {
-        let tasks = self.0.last().map_or(0, |share| share.tasks.end);
-        let cycles = self.0.iter().map(|share| share.sweep.cycles(share.sweep.rows.count(context.words))).sum();
-        context.parallel(tasks, cycles, |task, context| {
-            let share = &self.0[self.0.partition_point(|share| share.tasks.end <= task)];
+        let cycles = self.shares.iter().map(|share| share.sweep.cycles(share.sweep.rows.count(context.words))).sum();
+        context.parallel(self.tasks.len(), cycles, |task, context| {
+            let (number, task) = self.tasks[task];
+            let share = &self.shares[number as usize];
             // SAFETY: each task is done once and only computes elements, and the caller vouches for the context.
             unsafe {
                 let _mode = share.in_place.then(|| FlushToZero::new());
-                share.run_task(context, task - share.tasks.start);
+                share.run_task(context, task as usize);
             }
         });
         // SAFETY: the tasks are done.
-        self.0.iter().filter(|share| share.parts > 1).for_each(|share| unsafe { share.join_parts(context) });
+        self.shares.iter().filter(|share| share.parts > 1).for_each(|share| unsafe { share.join_parts(context) });
     }
 }

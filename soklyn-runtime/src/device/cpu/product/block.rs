@@ -1,6 +1,6 @@
 //! One thread's block of a product: packing, tiles, and the epilogue.
 
-use super::blocking::{BAND, depth};
+use super::blocking::BAND;
 use super::pack::{Panels, strips};
 use super::stages::{Kind, Stages};
 use super::tile::{TILE_ROWS, Tiles, kernel, lone_row_kernel};
@@ -55,8 +55,8 @@ impl Multiplication {
         let (a, b) = (self.a.grid(context, matrix), self.b.grid(context, matrix));
         // The epilogue numbers rows through the whole batch.
         let row_base = matrix * self.m.count(context.words);
-        let (panel, step) = (self.blocking.panel, depth(terms.len()));
-        // Whole vectors can stay in registers to the end; a last panel with a partial one cannot.
+        let step = self.blocking.depth;
+
         let even_end = cols.end.min(self.even_cols);
         let mut first = terms.start;
         while first < terms.end {
@@ -84,19 +84,16 @@ impl Multiplication {
                     unsafe { strips(context.scratch, left.at, a.lane, band.len(), depth) };
                     (left, strip) = (Grid { at: context.scratch, line: 1, lane: TILE_ROWS }, TILE_ROWS * depth);
                 }
-                let mut evaluate_from = cols.end;
-                for (source, even) in sources.iter().zip([true, false]).filter(|(source, _)| !source.cols.is_empty()) {
-                    let mut stages = Stages::new();
-                    if add {
-                        stages.push(Kind::Add, sums, stride);
-                    }
-                    match &self.pipeline {
-                        Some(pipeline) if finishes && even => stages.extend(pipeline, context),
-                        _ => {
-                            stages.push(Kind::Store, sums, stride);
-                            evaluate_from = evaluate_from.min(source.cols.start);
-                        }
-                    }
+                let mut stages = Stages::new();
+                if add {
+                    stages.push(Kind::Add, sums, stride);
+                }
+                let pipeline = self.pipeline.as_ref().filter(|_| finishes);
+                match pipeline {
+                    Some(pipeline) => stages.extend(pipeline, context),
+                    None => stages.push(Kind::Store, sums, stride),
+                }
+                for source in sources.iter().filter(|source| !source.cols.is_empty()) {
                     let tiles = Tiles {
                         a: left.at,
                         a_row: left.line,
@@ -105,21 +102,21 @@ impl Multiplication {
                         b_row: source.row,
                         b_tile: source.panel,
                         depth,
-                        runs: 1,
-                        a_run: 0,
-                        count: source.cols.len() / panel,
+                        partial: 0,
+                        far: self.blocking.far,
+                        count: 0,
                         row: row_base + band.start,
                         col: source.cols.start,
                         stages: stages.as_slice(),
                     };
-                    // SAFETY: the source has whole vectors, and so have the matrices of these stages.
-                    unsafe { self.sweep(tiles, band.len(), strip, source.cols.len()) };
+                    // SAFETY: the source has whole vectors, and so have the sums, but not the matrices of a pipeline.
+                    unsafe { self.sweep(tiles, band.len(), strip, source.cols.len(), pipeline.is_some()) };
                 }
-                if let Some(epilogue) = self.epilogue.as_ref().filter(|_| finishes && evaluate_from < cols.end) {
+                if let Some(epilogue) = self.epilogue.as_ref().filter(|_| finishes && pipeline.is_none()) {
                     let rows = row_base + band.start..row_base + band.end;
-                    let at = sums.wrapping_add(rows.start * stride + evaluate_from);
+                    let at = sums.wrapping_add(rows.start * stride + cols.start);
                     // SAFETY: the tiles have just stored these sums, in whole vectors.
-                    unsafe { epilogue.apply(context, Block { at, stride, rows, cols: evaluate_from..cols.end }) };
+                    unsafe { epilogue.apply(context, Block { at, stride, rows, cols: cols.clone() }) };
                 }
             }
             first += depth;
@@ -152,14 +149,19 @@ impl Multiplication {
             unsafe { simd.run(&Panels { simd, to, from, depth, cols: cols.len(), width }) };
             Source { at: to, row: width, panel: width * depth, cols }
         };
-        [source(start..ends[0], self.blocking.packs_b), source(ends[0].max(start)..ends[1], true)]
+        let split = if self.packed.is_some() || self.blocking.packs_b { ends[1] } else { ends[0].max(start) };
+        [source(start..split, self.blocking.packs_b), source(split..ends[1], true)]
     }
 
-    /// Runs the tiles for `rows` by `cols`, given the whole panels of the first strip of rows.
-    #[inline]
-    unsafe fn sweep(&self, mut tiles: Tiles, mut rows: usize, strip: usize, cols: usize) {
-        let (lanes, panel, count) = (self.simd.lanes(), self.blocking.panel, tiles.count);
+    /// Runs the tiles for `rows` by `cols`, given the first. If `exact`, the stages touch no lane past the columns.
+    #[inline(always)]
+    unsafe fn sweep(&self, mut tiles: Tiles, mut rows: usize, strip: usize, cols: usize, exact: bool) {
+        let (lanes, panel) = (self.simd.lanes(), self.blocking.panel);
+        let count = if cols < panel { 0 } else { cols / panel };
         let (vectors, last_vectors) = (panel >> lanes.ilog2(), (cols - count * panel + lanes - 1) >> lanes.ilog2());
+        let (b, col) = (tiles.b.wrapping_add(count * tiles.b_tile), tiles.col + count * panel);
+        let mut last = Tiles { b, col, count: 1, partial: if exact { cols & (lanes - 1) } else { 0 }, ..tiles };
+        tiles.count = count;
         while rows > 0 {
             let height = rows.min(TILE_ROWS);
             let kernel = |vectors| match self.m.capacity {
@@ -172,11 +174,11 @@ impl Multiplication {
                     kernel(vectors)(&tiles);
                 }
                 if last_vectors > 0 {
-                    let (b, col) = (tiles.b.wrapping_add(count * tiles.b_tile), tiles.col + count * panel);
-                    kernel(last_vectors)(&Tiles { b, col, count: 1, ..tiles });
+                    kernel(last_vectors)(&last);
                 }
             }
             (tiles.a, tiles.row, rows) = (tiles.a.wrapping_add(strip), tiles.row + height, rows - height);
+            (last.a, last.row) = (tiles.a, tiles.row);
         }
     }
 }

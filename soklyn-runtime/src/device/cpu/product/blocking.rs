@@ -2,11 +2,12 @@
 
 use super::Role;
 use super::tile::{ROW_VECTORS, TILE_ROWS};
+
 use crate::device::cpu::step::{CYCLES_A_THREAD, Loader};
 use crate::program::Product;
 
 /// The most terms that are summed in registers at once.
-pub const DEPTH: usize = 320;
+const DEPTH: usize = 320;
 /// The elements of a packed block of `b`: half of a small second-level cache.
 const PACKED_ELEMENTS: usize = 64 << 10;
 /// The elements of a thread's running sums.
@@ -16,7 +17,18 @@ const COMPACT_ELEMENTS: usize = 8 << 10;
 /// Rows that are packed, multiplied and finished together.
 pub const BAND: usize = 8 * TILE_ROWS;
 
-/// Only `chunk` affects the order of a sum, and only it must not depend on the number of threads.
+/// What a product has to do at a time.
+pub struct Work {
+    pub role: Role,
+    pub rows: usize,
+    pub terms: usize,
+    /// Whether all of `b` is packed before the product runs.
+    pub prepacked: bool,
+    /// The cycles that the epilogue takes for each result.
+    pub epilogue_cycles: f64,
+}
+
+/// Only `chunk` and `depth` affect the order of a sum, and only they must not depend on the number of threads.
 pub struct Blocking {
     /// The columns of a tile.
     pub panel: usize,
@@ -26,56 +38,74 @@ pub struct Blocking {
     pub row_blocks: usize,
     /// The terms of a task. If these are not all of them, partial sums go to shared memory.
     pub chunk: usize,
+    /// The terms that are summed in registers at once.
+    pub depth: usize,
+    /// See [`Tiles::far`](super::tile::Tiles::far).
+    pub far: bool,
     pub packs_a: bool,
     /// If not, it still packs a last panel that is not whole vectors.
     pub packs_b: bool,
 }
 
-/// The length of the fewest equal pieces, of at most [`DEPTH`], of a sum.
-#[inline]
-pub fn depth(terms: usize) -> usize {
-    if terms <= DEPTH { terms } else { terms.div_ceil(terms.div_ceil(DEPTH)) }
-}
-
 impl Blocking {
-    /// For `m` rows and `k` terms at a time. With `prepacked`, all of `b` is packed before the product runs.
-    pub fn new(product: &Product, [m, k]: [usize; 2], role: Role, prepacked: bool, loader: &Loader) -> Self {
-        let (batch, n, alone) = (product.batch.capacity, product.n, role == Role::Alone);
+    pub fn new(product: &Product, work: &Work, loader: &Loader) -> Self {
+        let (m, n, k, Product { a, b, .. }) = (work.rows, product.n, work.terms, product);
         let lanes = loader.simd.lanes();
         let panel = (lanes * if m == 1 { ROW_VECTORS } else { loader.simd.panel() }).min(n.next_multiple_of(lanes));
-        let splits = alone && batch == 1 && m * n <= 16 << 10 && k >= 1024;
-        let chunk = if splits { k.div_ceil(32).max(256) } else { k };
-        let depth = depth(chunk);
-        let packs_a =
-            product.a.row_stride == 1 && product.a.col_stride * depth > COMPACT_ELEMENTS && n > 2 * panel && m > 1;
-        let scattered = product.b.row_stride > panel && product.b.row_stride * depth > COMPACT_ELEMENTS;
-        let packs_b = !prepacked && (product.b.col_stride != 1 || (scattered && m > 2 * TILE_ROWS));
+        let chunk = if work.role == Role::Alone && product.batch.capacity == 1 { chunk(product) } else { k };
+        let depth = chunk.div_ceil(chunk.div_ceil(DEPTH));
+        let is_scattered = |stride: usize| stride > panel && stride * depth > COMPACT_ELEMENTS;
+        let mut blocking = Self {
+            panel,
+            cols: panel,
+            row_blocks: 1,
+            chunk,
+            depth,
+            far: depth >= 128 && m * n.max(k) > 4 * PACKED_ELEMENTS,
+            packs_a: a.row_stride == 1 && is_scattered(a.col_stride) && n > 2 * panel && m > 1,
+            packs_b: !work.prepacked && (b.col_stride != 1 || (is_scattered(b.row_stride) && m > 2 * TILE_ROWS)),
+        };
+        (blocking.row_blocks, blocking.cols) = blocking.cheapest_tasks(product, work, loader);
+        blocking
+    }
 
-        let (panels, strips) = (n.div_ceil(panel), m.div_ceil(TILE_ROWS));
-        let most_panels = ((PACKED_ELEMENTS / depth).min(1024) / panel).max(1);
+    /// The number of blocks of rows and the columns of a block with which the last thread should finish first.
+    fn cheapest_tasks(&self, product: &Product, work: &Work, loader: &Loader) -> (usize, usize) {
+        let (m, n, lanes) = (work.rows, product.n, loader.simd.lanes());
+        let outer = product.batch.capacity * work.terms.div_ceil(self.chunk);
+        let result_cycles = self.chunk as f64 / (2 * lanes) as f64 + work.epilogue_cycles;
+        let cycles = (outer * m.max(4) * n.max(16)) as f64 * result_cycles;
         let threads =
-            (batch * m.max(4) * n * k / (2 * lanes) / CYCLES_A_THREAD).clamp(1, if alone { loader.threads } else { 1 });
+            (cycles as usize / CYCLES_A_THREAD).clamp(1, if work.role == Role::Alone { loader.threads } else { 1 });
         // Cycles for each element of a factor that a task reads, beyond those of the multiply-adds.
-        let (a_cost, b_cost) = (if packs_a { 0.7 } else { 0.25 }, if packs_b { 0.5 } else { 0.1 });
-        let mut best = (f64::INFINITY, 0, 0);
+        let (a_cycles, b_cycles) = (if self.packs_a { 0.7 } else { 0.25 }, if self.packs_b { 0.5 } else { 0.1 });
+        // The kernels before and after this one give each thread whole rows. Other cuts move data between cores.
+        let move_cycles = if threads > 1 { 0.6 } else { 0.0 };
+        let moved =
+            (m * (n + if product.k.live.is_some() { 0 } else { self.chunk })) as f64 * move_cycles / threads as f64;
+
+        let (panels, strips) = (n.div_ceil(self.panel), m.div_ceil(TILE_ROWS));
+        let fewest_cols = panels.div_ceil(((PACKED_ELEMENTS / self.depth).min(1024) / self.panel).max(1));
         let factors: &[usize] = if threads > 1 { &[1, 2, 3, 4, 6, 8, 12, 16, 32, 64] } else { &[1] };
+        let mut best = (f64::INFINITY, (1, self.panel));
         for &col_factor in factors {
-            let cols = panels.div_ceil(panels.div_ceil(most_panels) * col_factor) * panel;
-            let fewest = if k > depth { (m * cols).div_ceil(SUM_ELEMENTS) } else { 1 };
+            let cols = panels.div_ceil(fewest_cols * col_factor) * self.panel;
+            let fewest_rows = if self.chunk > self.depth { (m * cols).div_ceil(SUM_ELEMENTS) } else { 1 };
             for &row_factor in factors {
-                let rows = strips.div_ceil(fewest * row_factor) * TILE_ROWS;
-                let tasks = batch * k.div_ceil(chunk) * m.div_ceil(rows) * n.div_ceil(cols);
-                let (height, width) = (rows.min(m) as f64, cols as f64);
+                let rows = strips.div_ceil(fewest_rows * row_factor) * TILE_ROWS;
+                let (height, width, row_blocks) = (rows.min(m) as f64, cols as f64, m.div_ceil(rows));
                 let task =
-                    chunk as f64 * (height * width / (2 * lanes) as f64 + height * a_cost + width * b_cost) + 500.0;
+                    height * width * result_cycles + self.chunk as f64 * (height * a_cycles + width * b_cycles) + 500.0;
                 // Threads never run equally fast, and the slowest finishes part of a task late.
-                let cost = task * (tasks.div_ceil(threads) as f64 + if threads > 1 { 0.1 } else { 0.0 });
+                let rounds = (outer * row_blocks * n.div_ceil(cols)).div_ceil(threads) as f64
+                    + if threads > 1 { 0.05 } else { 0.0 };
+                let cost = task * rounds + if outer * row_blocks < threads { moved } else { 0.0 };
                 if cost < best.0 {
-                    best = (cost, cols, m.div_ceil(rows));
+                    best = (cost, (row_blocks, cols));
                 }
             }
         }
-        Self { panel, cols: best.1, row_blocks: best.2, chunk, packs_a, packs_b }
+        best.1
     }
 
     /// The rows of a task: whole tiles.
@@ -83,4 +113,16 @@ impl Blocking {
     pub fn rows(&self, m: usize) -> usize {
         if self.row_blocks == 1 { m } else { m.div_ceil(self.row_blocks) }.next_multiple_of(TILE_ROWS)
     }
+}
+
+/// The terms of a task. Long sums with few results are split, since the results are then less to move than the factors.
+fn chunk(product: &Product) -> usize {
+    let (m, n, k) = (product.m.capacity, product.n, product.k.capacity);
+    let shortest = if product.k.live.is_some() { 128 } else { 512 };
+    let is_small = m * n <= 16 << 10 || 16 * m * n <= (m + n) * k;
+    if k < 2 * shortest || !is_small || m.max(4) * n.max(16) * k < 400_000 {
+        return k;
+    }
+    // The partial sums together take at most a few megabytes.
+    k.div_ceil(1 << (k / shortest).min(((1 << 20) / (m * n)).clamp(1, 32)).ilog2())
 }

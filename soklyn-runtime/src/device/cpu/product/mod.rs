@@ -2,8 +2,8 @@
 
 mod block;
 mod blocking;
-pub mod pack;
-pub mod stages;
+mod pack;
+mod stages;
 pub mod tile;
 
 pub use block::{Part, Sink};
@@ -12,7 +12,7 @@ use super::eval::{Block, Epilogue};
 use super::simd::{MAX_LANES, Simd};
 use super::step::{Context, Loader, Step};
 use crate::program::{Extent, Matrix as Factor, Product, TensorId};
-use blocking::{BAND, Blocking, DEPTH};
+use blocking::{BAND, Blocking, Work};
 use pack::Panels;
 use stages::Pipeline;
 use std::ops::Range;
@@ -48,13 +48,13 @@ pub struct Multiplication {
     a: Factor,
     b: Factor,
     blocking: Blocking,
-    /// The columns before the last panel, if that is not whole vectors; else all.
+    /// The columns of `b` that can be read unpacked: all but those of a last panel that is not whole vectors.
     even_cols: usize,
     /// All the panels of `b`, if they are made before the product runs.
     packed: Option<TensorId>,
     packing: Packing,
     pipeline: Option<Pipeline>,
-    /// For the columns that the pipeline cannot do.
+    /// For an epilogue that is no pipeline, and for partial sums.
     epilogue: Option<Epilogue>,
     /// A thread's scratch memory holds a band of `a`, then panels of `b`, then running sums.
     panels_at: usize,
@@ -78,7 +78,11 @@ impl Multiplication {
         let constant = loader.tensors[b.tensor].constant;
         let prepacked =
             role != Role::Gradient && (constant || role == Role::Rows) && b.batch.is_zero() && k.live.is_none();
-        let blocking = Blocking::new(product, [rows, terms], role, prepacked, loader);
+        let pipeline = Pipeline::new(epilogue);
+        let plan_epilogue = |loader: &mut Loader| Epilogue::new(epilogue, batch.capacity * m.capacity, n, loader);
+        let evaluator = pipeline.is_none().then(|| plan_epilogue(loader));
+        let epilogue_cycles = evaluator.as_ref().map_or(0.5, |evaluator| evaluator.cycles(1024) as f64 / 1024.0);
+        let blocking = Blocking::new(product, &Work { role, rows, terms, prepacked, epilogue_cycles }, loader);
         let (panel, chunks) = (blocking.panel, terms.div_ceil(blocking.chunk));
         let packed_len = k.capacity * n.next_multiple_of(panel);
         let (packed, packing) = match (prepacked, constant) {
@@ -93,17 +97,15 @@ impl Multiplication {
             }
         };
         let even_cols = if n % loader.simd.lanes() == 0 { n } else { n - 1 - (n - 1) % panel };
-        let pipeline = Pipeline::new(epilogue);
-        let evaluated = pipeline.is_none() || even_cols < n || chunks > 1 || role == Role::Gradient;
-        let epilogue = evaluated.then(|| Epilogue::new(epilogue, batch.capacity * m.capacity, n, loader));
+        let epilogue = evaluator.or_else(|| (chunks > 1 || role == Role::Gradient).then(|| plan_epilogue(loader)));
 
-        let depth = terms.min(DEPTH);
+        let depth = blocking.depth;
         let panels_at = if blocking.packs_a { BAND * depth } else { 0 };
         let sums_at = panels_at + (blocking.cols * depth).next_multiple_of(MAX_LANES);
         // Rows that are a large power of two apart would share a few sets of the cache.
         let sums_stride = blocking.cols + if blocking.cols % 128 == 0 { MAX_LANES } else { 0 };
         let block = if role == Role::Alone { blocking.rows(rows) } else { rows };
-        loader.need_scratch(sums_at + sums_stride * if terms > DEPTH { block } else { block.min(BAND) });
+        loader.need_scratch(sums_at + sums_stride * if blocking.chunk > depth { block } else { block.min(BAND) });
         let (simd, a, b) = (loader.simd, a.clone(), b.clone());
         let planned = Self {
             simd,

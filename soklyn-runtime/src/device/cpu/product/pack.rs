@@ -1,7 +1,7 @@
 //! Copies of the factors in the order in which the micro-kernel reads them.
 
 use super::tile::TILE_ROWS;
-use crate::device::cpu::simd::{Routine, Simd, Vector};
+use crate::device::cpu::simd::{Routine, Simd, Vector, prefetch};
 use crate::device::cpu::strided::{Grid, Transfer};
 
 /// Cuts `depth` by `cols` elements of a right factor into panels: each has `depth` rows of `width` elements.
@@ -29,6 +29,9 @@ impl Routine for Panels {
                         (from.from(first, panel * width).at, to.add((panel * depth + first) * width));
                     for _ in first..depth.min(first + 8) {
                         for vector in 0..V::PANEL {
+                            if (vector * V::LANES).is_multiple_of(16) {
+                                prefetch(source.wrapping_add(8 * from.line + vector * V::LANES));
+                            }
                             V::load(source.add(vector * V::LANES)).store(target.add(vector * V::LANES));
                         }
                         (source, target) = (source.wrapping_add(from.line), target.wrapping_add(width));
@@ -55,6 +58,9 @@ pub unsafe fn strips(to: *mut f32, from: *const f32, stride: usize, rows: usize,
         // SAFETY: the caller vouches for both.
         unsafe {
             let (mut source, mut target) = (from.add(col * stride), to.add(col * TILE_ROWS));
+            for ahead in (0..=rows).step_by(16) {
+                prefetch(source.wrapping_add(12 * stride + ahead));
+            }
             for _ in 0..whole {
                 *target.cast::<[f32; TILE_ROWS]>() = *source.cast();
                 (source, target) = (source.wrapping_add(TILE_ROWS), target.wrapping_add(depth * TILE_ROWS));

@@ -2,7 +2,7 @@
 
 use super::stages::{Kind, Stage};
 use crate::device::cpu::eval::raise_flag;
-use crate::device::cpu::simd::{Entry, Routine, Simd, Vector, opaque};
+use crate::device::cpu::simd::{Entry, Routine, Simd, Vector, opaque, prefetch};
 
 /// The most rows in a tile.
 pub const TILE_ROWS: usize = 6;
@@ -20,16 +20,18 @@ pub struct Tiles {
     pub b_row: usize,
     /// From one tile's columns of `b` to the next one's.
     pub b_tile: usize,
-    /// A sum has `runs` runs of `depth` terms, both at least 1. In `a` they start `a_run` apart; in `b` they adjoin.
+    /// The terms of each sum.
     pub depth: usize,
-    pub runs: usize,
-    pub a_run: usize,
+    /// If not 0, the matrices of the stages have only this many lanes of the last vector of the one tile.
+    pub partial: usize,
     /// The number of tiles.
     pub count: usize,
     /// The position of the first tile in the matrices of the stages.
     pub row: usize,
     pub col: usize,
     pub stages: *const [Stage],
+    /// Whether the matrices are too large for the caches, so that it pays to ask for what comes next.
+    pub far: bool,
 }
 
 /// The kernel for tiles of this size: up to [`TILE_ROWS`] by [`Simd::panel`], or one row of up to [`ROW_VECTORS`].
@@ -56,13 +58,13 @@ pub fn lone_row_kernel(simd: Simd, vectors: usize) -> Entry<Tiles> {
     }
 }
 
-/// One tile of one run, whose terms take turns among four sets of sums, so that none waits for the one before.
+/// One tile whose terms take turns among four sets of sums, so that none waits for the one before.
 struct NarrowRow<const VECTORS: usize>;
 
 impl<const VECTORS: usize> Routine<Tiles> for NarrowRow<VECTORS> {
     #[inline(always)]
     unsafe fn run<V: Vector>(tiles: &Tiles) {
-        debug_assert!(tiles.count == 1 && tiles.runs == 1);
+        debug_assert!(tiles.count == 1);
         // SAFETY: the caller vouches for both factors and for the matrices of the stages.
         unsafe {
             let mut sets = [[[V::splat(0.0); VECTORS]]; 4];
@@ -78,7 +80,7 @@ impl<const VECTORS: usize> Routine<Tiles> for NarrowRow<VECTORS> {
                 *sum = (*sum + sets[1][0][vector]) + (sets[2][0][vector] + sets[3][0][vector]);
             }
             accumulate(&mut sums, a, [0, tiles.a_col], b, tiles.b_row, tiles.depth % 4);
-            finish(sums, &*tiles.stages, tiles.row, tiles.col);
+            finish(sums, tiles, tiles.col);
         }
     }
 }
@@ -90,19 +92,53 @@ impl<const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Shape<ROWS, VEC
     unsafe fn run<V: Vector>(tiles: &Tiles) {
         if const { ROWS > 1 && VECTORS > V::PANEL } {
             unreachable!("the tile does not fit the registers");
+        } else if const { V::IS_STAND_IN && ROWS * VECTORS > 1 && ROWS * VECTORS < TILE_ROWS * V::PANEL } {
+            // SAFETY: the caller's promises are the same.
+            unsafe { piece_by_piece::<V>(tiles, ROWS, VECTORS) };
         } else {
             for tile in 0..tiles.count {
+                let col = tiles.col + tile * VECTORS * V::LANES;
                 // SAFETY: the caller vouches for both factors and for the matrices of the stages.
                 unsafe {
-                    let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-                    let (mut a, mut b) = (tiles.a, tiles.b.wrapping_add(tile * tiles.b_tile));
-                    for _ in 0..tiles.runs {
-                        b = accumulate(&mut sums, a, [tiles.a_row, tiles.a_col], b, tiles.b_row, tiles.depth);
-                        a = a.wrapping_add(tiles.a_run);
+                    if ROWS == TILE_ROWS && VECTORS == V::PANEL && tiles.far {
+                        look_ahead(tiles, tile, col, VECTORS * V::LANES);
                     }
-                    finish(sums, &*tiles.stages, tiles.row, tiles.col + tile * VECTORS * V::LANES);
+                    let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
+                    let b = tiles.b.wrapping_add(tile * tiles.b_tile);
+                    accumulate(&mut sums, tiles.a, [tiles.a_row, tiles.a_col], b, tiles.b_row, tiles.depth);
+                    finish(sums, tiles, col);
                 }
             }
+        }
+    }
+}
+
+/// The same sums, one vector at a time, which spares every build the code of shapes that only tests would run.
+#[inline(never)]
+unsafe fn piece_by_piece<V: Vector>(tiles: &Tiles, rows: usize, vectors: usize) {
+    for (row, piece) in (0..rows).flat_map(|row| (0..tiles.count * vectors).map(move |piece| (row, piece))) {
+        let (tile, vector) = (piece / vectors, piece % vectors);
+        let (a, b) =
+            (tiles.a.wrapping_add(row * tiles.a_row), tiles.b.wrapping_add(tile * tiles.b_tile + vector * V::LANES));
+        let (row, col, partial) =
+            (tiles.row + row, tiles.col + piece * V::LANES, if vector + 1 == vectors { tiles.partial } else { 0 });
+        // SAFETY: the piece is part of a tile for which the caller vouches.
+        unsafe { Shape::<1, 1>::run::<V>(&Tiles { a, b, row, col, partial, count: 1, ..*tiles }) };
+    }
+}
+
+/// Asks for what this tile's stages will touch, and for this tile's share of the next rows of `a`.
+#[inline(always)]
+unsafe fn look_ahead(tiles: &Tiles, tile: usize, col: usize, width: usize) {
+    // SAFETY: the caller vouches for the stages.
+    for stage in unsafe { &*tiles.stages }.iter().filter(|stage| stage.stride > 0) {
+        for row in tiles.row..tiles.row + TILE_ROWS {
+            (0..width).step_by(16).for_each(|lane| prefetch(stage.at.wrapping_add(row * stage.stride + col + lane)));
+        }
+    }
+    if tiles.a_col == 1 {
+        for term in (tile * 32..tiles.depth.min(tile * 32 + 32)).step_by(16) {
+            (TILE_ROWS..2 * TILE_ROWS).for_each(|row| prefetch(tiles.a.wrapping_add(row * tiles.a_row + term)));
         }
     }
 }
@@ -144,46 +180,59 @@ pub unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
 }
 
 /// Passes a tile's sums through the stages.
-///
-/// # Safety
-/// The matrix of each stage has the tile's rows and whole vectors of its columns.
 #[inline(always)]
-pub unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
     mut sums: [[V; VECTORS]; ROWS],
-    stages: &[Stage],
-    row: usize,
+    &Tiles { stages, row, partial, .. }: &Tiles,
     col: usize,
 ) {
     let zero = sums[0][0].constant(0.0);
-    for stage in stages {
-        let mut line = stage.at.wrapping_add(row.wrapping_mul(stage.stride).wrapping_add(col));
-        macro_rules! each {
-            (|$x:ident, $at:pat_param| $action:expr) => {
-                for sums in &mut sums {
-                    for (vector, $x) in sums.iter_mut().enumerate() {
-                        let $at = line.wrapping_add(vector * V::LANES);
-                        $action;
+    // SAFETY: the caller vouches for the stages and their matrices, and a check's address is that of a flag.
+    unsafe {
+        for stage in &*stages {
+            let mut line = stage.at.wrapping_add(row.wrapping_mul(stage.stride).wrapping_add(col));
+            macro_rules! each {
+                (|$x:ident| $action:expr) => {
+                    each!(|$x, _, _| $action)
+                };
+                (|$x:ident, $element:ident| $action:expr) => {
+                    each!(|$x, at, is_partial| {
+                        let $element = if is_partial { V::load_first(at, partial) } else { V::load(at) };
+                        $action
+                    })
+                };
+                (|$x:ident, $at:pat_param, $is_partial:pat_param| $action:expr) => {
+                    for sums in &mut sums {
+                        for (vector, $x) in sums.iter_mut().enumerate() {
+                            let $at = line.wrapping_add(vector * V::LANES);
+                            let $is_partial = vector == VECTORS - 1 && partial > 0;
+                            $action;
+                        }
+                        line = line.wrapping_add(stage.stride);
                     }
-                    line = line.wrapping_add(stage.stride);
-                }
-            };
-        }
-        // SAFETY: the caller vouches for the matrices, and a check's address is that of a flag.
-        unsafe {
+                };
+            }
             match stage.kind {
-                Kind::Add => each!(|x, at| *x = *x + V::load(at)),
-                Kind::Mul => each!(|x, at| *x = *x * V::load(at)),
-                Kind::Scale => each!(|x, _| *x = *x * zero.constant(stage.number)),
-                Kind::Positive => each!(|x, _| *x = zero.larger(*x)),
-                Kind::Mask => each!(|x, at| *x = x.only_where(zero.less(V::load(at)))),
-                Kind::Leak => each!(|x, _| *x = x.where_else(zero.less(*x), *x * zero.constant(stage.number))),
-                Kind::LeakyMask => {
-                    each!(|x, at| *x = x.where_else(zero.less(V::load(at)), *x * zero.constant(stage.number)))
+                Kind::Add => each!(|x, e| *x = *x + e),
+                Kind::Mul => each!(|x, e| *x = *x * e),
+                Kind::Scale => each!(|x| *x = *x * zero.constant(stage.number)),
+                Kind::Positive => each!(|x| *x = zero.larger(*x)),
+                Kind::Mask => each!(|x, e| *x = x.only_where(zero.less(e))),
+                Kind::Leak => each!(|x| *x = x.where_else(zero.less(*x), *x * zero.constant(stage.number))),
+                Kind::LeakyMask => each!(|x, e| *x = x.where_else(zero.less(e), *x * zero.constant(stage.number))),
+                Kind::Store => {
+                    each!(|x, at, is_partial| if is_partial { x.store_first(at, partial) } else { x.store(at) })
                 }
-                Kind::Store => each!(|x, at| x.store(at)),
                 Kind::Check => {
                     let mut seen = zero;
-                    each!(|x, _| seen = seen.or(*x * zero));
+                    for vector in (0..VECTORS).rev() {
+                        for sums in &sums {
+                            seen = seen.or(sums[vector] * zero);
+                        }
+                        if vector == VECTORS - 1 && partial > 0 {
+                            seen = seen.only_where(zero.first_lanes(partial));
+                        }
+                    }
                     if !seen.is_zero() {
                         raise_flag(stage.at);
                     }

@@ -24,6 +24,8 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     const LANES: usize;
     /// The vectors in a row of a product's tile: 2 with 16 registers, 4 with 32.
     const PANEL: usize;
+    /// Whether it exists only to test the shapes of another type.
+    const IS_STAND_IN: bool = false;
     /// A truth value for each lane.
     type Mask: Copy;
 
@@ -104,6 +106,14 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     #[inline(always)]
     fn abs(self) -> Self {
         self.and(self.bits(0x7fff_ffff))
+    }
+
+    /// True in this many lanes.
+    #[inline(always)]
+    fn first_lanes(self, count: usize) -> Self::Mask {
+        const NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+        // SAFETY: the table holds a whole vector, and `self` proves that the processor has the instructions.
+        unsafe { Self::load(NUMBERS.as_ptr()) }.less(self.constant(count as i32 as f32))
     }
 
     /// The larger, or NaN if either is.

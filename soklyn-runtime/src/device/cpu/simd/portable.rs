@@ -28,6 +28,7 @@ macro_rules! portable {
         impl Vector for $name {
             const LANES: usize = $lanes;
             const PANEL: usize = $panel;
+            const IS_STAND_IN: bool = $lanes > 4;
             type Mask = Self;
 
             #[$inline]
