@@ -85,10 +85,7 @@ impl<'g> MultiHeadAttention<'g> {
                 q.attention(k, v, mask, self.causal, if x.is_training() { self.dropout } else { 0.0 })
             }
         };
-        let scope = x.graph().enter("out_proj");
-        let y = Dense(width).bias_init(Init::Constant(0.0)).trace(attended.reshape(x.shape()));
-        x.graph().leave(scope, "Dense", y);
-        y
+        Projected(width).trace(attended.reshape(x.shape()))
     }
 
     const fn accepts(&self, x: Value<'g>, source: Value<'g>) -> bool {
@@ -114,6 +111,10 @@ impl<'g> MultiHeadAttention<'g> {
     const fn split(&self, packed: Value<'g>, first: usize, width: usize) -> Value<'g> {
         packed.narrow(1, first, width).reshape(&[packed.dim(0), self.heads, width / self.heads])
     }
+}
+
+crate::network! {
+    block Projected(width: usize) { out_proj: Dense(width).bias_init(Init::Constant(0.0)) }
 }
 
 /// Attention of one step to itself and to the cached keys and values of those before it.

@@ -61,7 +61,9 @@ impl Results {
 
     /// Binds tensors that no one else holds, shaped for these batches, and returns them.
     pub fn next(&mut self, runner: &mut Runner, inputs: &[&RawBatch]) -> Result<&[Arc<Record>]> {
-        let is_free = |set: &mut Vec<Arc<Record>>| set.iter_mut().all(|record| Arc::get_mut(record).is_some());
+        let is_unshared = |record: &mut Record| record.state().value.iter().all(|value| Arc::strong_count(value) == 1);
+        let is_free =
+            |set: &mut Vec<Arc<Record>>| set.iter_mut().all(|record| Arc::get_mut(record).is_some_and(is_unshared));
         if !is_free(&mut self.sets[0]) {
             self.sets.swap(0, 1);
             if !is_free(&mut self.sets[0]) {

@@ -181,6 +181,6 @@ pub(crate) fn change_state(device: &Device, site: Site, work: impl FnOnce() -> R
     if let Some(reason) = reasons.get(u32::from_ne_bytes(verdict) as usize) {
         return Err(located(site, Error::new(ErrorKind::BadStep, format!("the update was skipped: {reason}"))));
     }
-    kept.iter().zip(blocks).for_each(|(record, block)| record.settle(block));
+    pending.settle(&kept, blocks);
     Ok(())
 }

@@ -37,24 +37,17 @@ pub(super) fn forget_programs(device: &Device) {
 impl Tensor {
     /// Its memory, once all that it waits for has run.
     pub(super) fn evaluated(&self, site: Site) -> Result<Buffer> {
-        let mut record = self.record()?.clone();
+        let record = self.record()?;
         if record.step.is_some() {
             let message = "a tensor inside `Step::new` has no value to read: the closure runs once, to record what \
                            every later `run` does; return the tensor from the closure, and read what `run` gives";
             return Err(located(site, Error::invalid(message)));
         }
-        loop {
-            if let Some(buffer) = record.buffer() {
-                return report_bad_step(&record).map(|()| buffer);
-            }
-            // The same elements under another shape need no copy. The input stays alive as long as this does.
-            let source =
-                matches!(record.node.op, Op::Reshape | Op::Detach).then(|| record.state().inputs.first().cloned());
-            match source.flatten() {
-                Some(source) => record = source,
-                None => evaluate(&[&record])?,
-            }
+        report_bad_step(record)?;
+        if record.buffer().is_none() {
+            evaluate(&[record])?;
         }
+        Ok(record.buffer().expect("evaluation gives each of its roots a value"))
     }
 }
 
@@ -68,6 +61,10 @@ pub(super) fn evaluate(roots: &[&Arc<Record>]) -> Result<()> {
     let pending = Pending::under(roots);
     pending.visits.iter().try_for_each(|visit| report_bad_step(&visit.record))?;
     let kept = worth_keeping(&pending.visits, roots, u64::MAX);
+    if kept.is_empty() {
+        pending.settle(&kept, Vec::new());
+        return Ok(());
+    }
     let checks_an_index = pending.index_checks().next().is_some();
     let (recording, (sources, slots)) = record(&[], |graph| {
         let replay = pending.replay(graph, true);
@@ -89,7 +86,7 @@ pub(super) fn evaluate(roots: &[&Arc<Record>]) -> Result<()> {
             return Err(Error::invalid(format!("{}: {message}", sites.join(" or "))));
         }
     }
-    kept.iter().zip(blocks).for_each(|(record, block)| record.settle(block));
+    pending.settle(&kept, blocks);
     Ok(())
 }
 
@@ -109,6 +106,9 @@ pub(crate) fn worth_keeping(visits: &[Visit], roots: &[&Arc<Record>], before: u6
             kept[at] = false;
             continue;
         };
+        if kept[at] && record.is_alias() {
+            (kept[at], kept[node.input(0)]) = (false, true);
+        }
         let is_product = matches!(node.op, Op::MatMul(_) | Op::Conv { .. });
         wanted[at] |=
             Arc::strong_count(record) > references[at] || (is_product && record.tracked && gradient_may_follow);

@@ -84,6 +84,10 @@ pub(crate) fn extend(device: &Device, site: Site, trace: &mut Tracer<'_>) -> Res
         let (node, device, state) = (*node, device.clone(), Mutex::new(State { inputs, value: None, depth }));
         let record =
             Record { node, device, number: next_number(), site, tracked, step, origin: Origin::Computed, state };
+        // A step's result stays an input, so that a read through this record still reports a bad step.
+        if !node.inputs().iter().any(|input| matches!(records[input].origin, Origin::Result(_))) {
+            record.share_input();
+        }
         records.insert(id, Arc::new(record));
     }
     Ok(results.iter().map(|id| Tensor(Ok(records[id].clone()))).collect())

@@ -1,5 +1,6 @@
 //! Turns pending records back into one graph for the compiler.
 
+use super::pool::Block;
 use super::record::{Origin, Record, Visit, position, walk};
 use rustc_hash::FxHashMap;
 use soklyn_runtime::graph::{Graph, INDEX_FLAG, NodeId, Op, Value};
@@ -40,6 +41,12 @@ impl Pending {
     pub fn index_checks(&self) -> impl Iterator<Item = &Record> {
         let checks = self.visits.iter().filter(|visit| visit.node.is_some_and(|node| node.op == Op::Raise(INDEX_FLAG)));
         checks.map(|visit| &*visit.record)
+    }
+
+    /// Gives the `kept` records their values, and their aliases too.
+    pub fn settle(&self, kept: &[Arc<Record>], values: Vec<Block>) {
+        kept.iter().zip(values).for_each(|(record, value)| record.settle(Arc::new(value)));
+        self.visits.iter().for_each(|visit| visit.record.share_input());
     }
 
     /// Adds the records to a graph. With `lift_scalars`, most constants become words, so that graphs that differ

@@ -48,7 +48,7 @@ pub(crate) enum Origin {
 #[derive(Default)]
 pub(crate) struct State {
     pub inputs: Vec<Arc<Record>>,
-    pub value: Option<Block>,
+    pub value: Option<Arc<Block>>,
     /// The longest path of pending records that ends here.
     pub depth: usize,
 }
@@ -69,7 +69,7 @@ impl Record {
     /// A record whose value is already on its device.
     pub fn holding(value: Block, ty: Type, origin: Origin, site: Site) -> Self {
         let record = Self::leaf(value.buffer().device(), ty, origin, site);
-        record.state().value = Some(value);
+        record.state().value = Some(Arc::new(value));
         record
     }
 
@@ -91,12 +91,25 @@ impl Record {
         self.state().value.as_ref().map(|block| block.buffer().clone())
     }
 
+    /// Whether it is its input's elements in their order, and so can share their memory.
+    pub fn is_alias(&self) -> bool {
+        matches!(self.node.op, Op::Reshape | Op::Detach)
+    }
+
+    /// Lets an alias share its input's value, if there is one. That frees the history behind a detached tensor.
+    pub fn share_input(&self) {
+        let input = self.state().inputs.first().filter(|_| self.is_alias() && self.step.is_none()).cloned();
+        if let Some(value) = input.and_then(|input| input.state().value.clone()) {
+            self.settle(value);
+        }
+    }
+
     /// Gives it its value, unless another thread was first.
-    pub fn settle(&self, value: Block) {
+    pub fn settle(&self, value: Arc<Block>) {
         let mut state = self.state();
         state.value.get_or_insert(value);
         state.depth = 0;
-        let released = if self.tracked { Vec::new() } else { std::mem::take(&mut state.inputs) };
+        let released = if self.tracked && !self.is_variable() { Vec::new() } else { std::mem::take(&mut state.inputs) };
         drop(state);
         drop(released);
     }

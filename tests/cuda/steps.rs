@@ -103,6 +103,25 @@ fn a_prediction_is_one_graph_launch_even_after_training() -> Result<()> {
 
 #[test]
 #[ignore = "needs scripts/with-gpu-sim"]
+fn a_custom_step_is_one_graph_launch_and_no_wait() -> Result<()> {
+    let device = Device::cuda(0)?;
+    let (net, (x, _)) = (Small::new(&device, 1)?, batch(&device, 2, ROWS)?);
+    let (target, optimizer) = (net.duplicate()?, Optimizer::new(&net.params(), Sgd(0.5))?);
+    let mut step = Step::new(&x, 0, |x| {
+        let loss = net.call(&(x.normal_like() + x), Mode::Train).square().mean_all();
+        optimizer.minimize(&loss)?;
+        target.params().lerp(&net.params(), 0.1).map(|()| [loss])
+    })?;
+    let [first] = step.run(&x)?;
+    reset_counters();
+    let [second] = step.run(&x)?;
+    assert_eq!(["graph_launches", "kernel_launches", "host_waits", "allocations"].map(counter), [1, 0, 0, 0]);
+    assert!(first.item()? > 0.0 && second.item()? != first.item()?);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs scripts/with-gpu-sim"]
 fn a_profile_times_every_kernel() -> Result<()> {
     let device = Device::cuda(0)?;
     let (net, (x, y)) = (Small::new(&device, 1)?, batch(&device, 2, ROWS)?);

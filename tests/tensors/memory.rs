@@ -36,6 +36,17 @@ fn long_loops_need_constant_memory() -> Result<()> {
     };
     assert_eq!(predict(3)?, predict(1000)?);
 
+    // Neither a variable made from the last one nor a detached loss keeps the history behind it.
+    let (mut weights, mut log) = (Tensor::ones(&device, &[4096]).with_requires_grad(), Vec::new());
+    let before = Tensor::pool_statistics(&device).used_bytes;
+    for _ in 0..100 {
+        let loss = weights.square().mean_all();
+        loss.item()?;
+        log.push(loss.detach());
+        weights = (&weights - loss.grad(&weights)).with_requires_grad();
+    }
+    assert!(Tensor::pool_statistics(&device).used_bytes - before < 8 * 4 * 4096);
+
     let before = Tensor::pool_statistics(&device).used_bytes;
     let large = Tensor::uniform(&device, &[256, 256], 0);
     let view = large.transpose(0, 1).slice(0, 0, 256, 2).unsqueeze(0);

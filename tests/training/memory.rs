@@ -72,7 +72,29 @@ fn nothing_is_allocated_after_the_first_step(device: &Device) -> Result<()> {
     })
 }
 
-on_every_device!(nothing_is_allocated_after_the_first_step);
+fn a_custom_step_allocates_nothing(device: &Device) -> Result<()> {
+    let kind = device.name().split([':', ' ']).next().unwrap().to_owned();
+    alone(&format!("{kind}::a_custom_step_allocates_nothing"), || {
+        let params = Params::new(device, "w", &[2], &[1.0, 2.0])?;
+        let (optimizer, mut x) = (Optimizer::new(&params, Adam(0.1))?, Batch::<3, D1<2>>::new(device)?);
+        let mut step = Step::new(&x, 0, |x| {
+            let y = x.normal_like() + x * params.tensor("w");
+            optimizer.minimize(&y.square().mean_all()).map(|()| [y])
+        })?;
+        let mut held = None;
+        let mut round = |rows: usize| {
+            x.write(&[0.5; 6][..2 * rows])?;
+            held.insert(step.run(&x)?)[0].read(&mut [0.0; 6][..2 * rows])
+        };
+        round(3)?;
+        let before = CALLS.load(Relaxed);
+        [3, 1, 2, 3].into_iter().try_for_each(round)?;
+        assert_eq!(CALLS.load(Relaxed), before);
+        Ok(())
+    })
+}
+
+on_every_device!(nothing_is_allocated_after_the_first_step, a_custom_step_allocates_nothing);
 
 #[test]
 fn a_million_steps_leave_memory_flat() -> Result<()> {
