@@ -64,10 +64,15 @@ impl Routine for Transfer {
                     };
                     if padded && rest > 0 { last.store(to.add(whole)) } else { last.store_first(to.add(whole), rest) }
                 }
-            } else if to.lane == 1 && from.line == 1 && transpose::<V>(to, from.transposed(), width, lines) {
-            } else if to.line == 1 && from.lane == 1 && transpose::<V>(to.transposed(), from, lines, width) {
             } else {
-                one_by_one(to, from, lines, width);
+                let transposed = match (to.lane, from.line, to.line, from.lane) {
+                    (1, 1, _, _) => transpose::<V>(to, from.transposed(), width, lines),
+                    (_, _, 1, 1) => transpose::<V>(to.transposed(), from, lines, width),
+                    _ => false,
+                };
+                if !transposed {
+                    one_by_one(to, from, lines, width);
+                }
             }
         }
     }

@@ -103,7 +103,7 @@ impl Multiplication {
         let panels_at = if blocking.packs_a { BAND * depth } else { 0 };
         let sums_at = panels_at + (blocking.cols * depth).next_multiple_of(MAX_LANES);
         // Rows that are a large power of two apart would share a few sets of the cache.
-        let sums_stride = blocking.cols + if blocking.cols % 128 == 0 { MAX_LANES } else { 0 };
+        let sums_stride = blocking.cols + if blocking.cols.is_multiple_of(128) { MAX_LANES } else { 0 };
         let block = if role == Role::Alone { blocking.rows(rows) } else { rows };
         loader.need_scratch(sums_at + sums_stride * if blocking.chunk > depth { block } else { block.min(BAND) });
         let (simd, a, b) = (loader.simd, a.clone(), b.clone());
