@@ -8,7 +8,6 @@
 //! The default folder is where Debian's `dataset-fashion-mnist` puts the files.
 
 use image::GrayImage;
-use soklyn::data::{Dataset, Loader, Pairs};
 use soklyn::prelude::*;
 use soklyn::{Error, ErrorKind, Result};
 
@@ -47,16 +46,7 @@ fn main() -> Result<()> {
 
     let mut trainer = Trainer::new(&net, Mse, Adam(5e-3))?;
     let (_, quarter) = Noisy(train).split(0.25, 1)?;
-    let mut batches = Loader::<32, _, _>::shuffled(&device, quarter, 1)?;
-    let (steps, mut step) = (batches.batches(), 0);
-    batches.for_each(0, |noisy, clean| {
-        trainer.step(noisy, clean)?;
-        step += 1;
-        if step % 100 == 0 {
-            println!("step {step} of {steps}: loss {:.4}", trainer.loss()?);
-        }
-        Ok(())
-    })?;
+    trainer.fit(&mut Loader::<32, _, _>::shuffled(&device, quarter, 1)?, 1).run()?;
 
     let [mut noisy, mut denoised, mut clean] = [const { Vec::new() }; 3];
     Loader::<100, _, Sample<D3<1, SIDE, SIDE>>>::in_order(&device, Noisy(test))?.for_each(0, |x, y| {

@@ -13,7 +13,6 @@
 mod resnet18;
 
 use resnet18::ResNet18;
-use soklyn::data::{Dataset, Loader, Pairs};
 use soklyn::prelude::*;
 use soklyn::{Error, ErrorKind, Result};
 
@@ -35,30 +34,16 @@ fn main() -> Result<()> {
     let backbone = net.params().except("fc")?;
     backbone.load(weights)?;
 
+    let mut train = Loader::<16, _, _>::shuffled(&device, Enlarged { small: train, len: 1200 }, 1)?;
+    let mut test = Loader::in_order(&device, Enlarged { small: test, len: 1000 })?;
+
     // Frozen layers cost no gradients, and their batch norms keep ImageNet's statistics.
-    let mut trainer = Trainer::builder(&net, CrossEntropy, Adam(5e-3)).freeze(&backbone).build()?;
-    let mut batches = Loader::<16, _, _>::shuffled(&device, Enlarged { small: train, len: 1200 }, 1)?;
-    for epoch in 0..EPOCHS {
-        let mut total = 0.0;
-        batches.for_each(epoch, |x, y| {
-            trainer.step(x, y)?;
-            total += trainer.loss()?;
-            Ok(())
-        })?;
-        println!("epoch {} of {EPOCHS}: loss {:.3}", epoch + 1, total / batches.batches() as f32);
-    }
+    let schedule = Schedule::one_cycle(EPOCHS * train.batches());
+    let mut trainer = Trainer::builder(&net, CrossEntropy, Adam(0.03)).freeze(&backbone).schedule(schedule).build()?;
+    trainer.fit(&mut train, EPOCHS).run()?;
     net.save("finetuned.safetensors")?;
 
-    let (mut right, mut seen) = (0, 0);
-    let mut batches = Loader::<16, _, Sample<D0, u32>>::in_order(&device, Enlarged { small: test, len: 1000 })?;
-    batches.for_each(0, |x, y| {
-        for (logits, class) in net.forward(x)?.to_vec()?.chunks(CLASSES).zip(y.to_vec()?) {
-            right += usize::from(logits.iter().all(|&logit| logit <= logits[class as usize]));
-            seen += 1;
-        }
-        Ok(())
-    })?;
-    println!("test accuracy {:.3}", right as f32 / seen as f32);
+    println!("test accuracy {:.3}", trainer.score(&mut test)?.get(Metric::Accuracy)?);
     Ok(())
 }
 

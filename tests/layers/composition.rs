@@ -146,6 +146,46 @@ fn networks_from_another_crate_are_layers(device: &Device) -> Result<()> {
 }
 
 #[test]
+fn a_nested_network_follows_a_call_on_another_size() -> Result<()> {
+    network! {
+        struct Inner: [1, 4, 4] -> [1, 2, 2] { MaxPool2d(2) }
+        struct Outer: [1, 4, 4] -> [1, 2, 2] { Inner, Relu }
+    }
+    let image = Tensor::from_slice(&Device::cpu(), &[1, 1, 2, 4], &[1.0, 2.0, -3.0, -4.0, 5.0, 0.0, -1.0, -2.0])?;
+    assert_eq!(Outer::new(&Device::cpu(), 0)?.call(&image, Mode::Eval).to_vec()?, [5.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn a_resnet_50_has_the_published_number_of_parameters() {
+    network! {
+        block Bottleneck(width: usize, stride: usize) {
+            as x,
+            residual {
+                conv1: Conv2d(width, 1).bias(false), bn1: BatchNorm, Relu,
+                conv2: Conv2d(width, 3).stride(stride).padding(1).bias(false), bn2: BatchNorm, Relu,
+                conv3: Conv2d(4 * width, 1).bias(false), bn3: BatchNorm,
+            } shortcut {
+                if stride != 1 || x.dim(0) != 4 * width {
+                    downsample: { Conv2d(4 * width, 1).stride(stride).bias(false), BatchNorm }
+                }
+            },
+            Relu,
+        }
+        struct ResNet50: [3, 224, 224] -> [1000] {
+            conv1: Conv2d(64, 7).stride(2).padding(3).bias(false), bn1: BatchNorm, Relu,
+            MaxPool2d(3).stride(2).padding(1),
+            layer1: repeat 3 { Bottleneck(64, 1) },
+            layer2: { Bottleneck(128, 2), repeat 3 { Bottleneck(128, 1) } },
+            layer3: { Bottleneck(256, 2), repeat 5 { Bottleneck(256, 1) } },
+            layer4: { Bottleneck(512, 2), repeat 2 { Bottleneck(512, 1) } },
+            GlobalAvgPool, fc: Dense(1000),
+        }
+    }
+    assert_eq!(ResNet50::PARAMS, 25_557_032);
+}
+
+#[test]
 fn the_summary_lists_every_layer() -> Result<()> {
     network! {
         struct Net: [1, 8, 8] -> [10] { stem: { Conv2d(4, 3).stride(1), BatchNorm }, Flatten, head: Dense(10) }
