@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gzip
 import importlib.util
 import json
 import os
@@ -18,7 +19,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ KIT = Path(__file__).resolve().parent
 SPEED = str(KIT / "bin" / "speed")
 PRECISIONS = ("f32", "bf16")
 TILES = ("32x32", "64x64", "128x128", "64x128", "128x64", "16x32", "64x64x1", "64x64x4", "32x32x4")
+# Every tile compiles its own kernels, so the sweep keeps to a few workloads unless others are named.
+SWEPT = ("policy", "classifier", "wide", "convnet")
 # The tests that each of compute-sanitizer's tools runs. The slower two get those that use shared memory most.
 SHARED_MEMORY_TESTS = ["cuda::spread", "cuda::chain", "cuda::product_sizes", "cuda::reduced_precision_products"]
 SANITIZED = {"memcheck": ["cuda::"], "racecheck": SHARED_MEMORY_TESTS, "synccheck": SHARED_MEMORY_TESTS}
@@ -111,6 +114,16 @@ def timing(args: argparse.Namespace) -> list[str]:
     return ["--rounds", "1", "--seconds", "0"] if args.quick else ["--rounds", "3", "--seconds", "0.03"]
 
 
+@contextlib.contextmanager
+def unpacked(test: str, report: Report) -> Iterator[str]:
+    """The executable of a test binary. It lies beside the report, since /tmp may forbid executing."""
+    with tempfile.TemporaryDirectory(dir=report.path.resolve().parent) as folder:
+        executable = Path(folder) / test
+        executable.write_bytes(gzip.decompress((KIT / "tests" / f"{test}.gz").read_bytes()))
+        executable.chmod(0o755)
+        yield str(executable)
+
+
 def check_machine(report: Report, _: argparse.Namespace, deadline: float) -> None:
     if shutil.which("nvidia-smi"):
         query = "--query-gpu=name,compute_cap,driver_version,memory.total,clocks.max.sm"
@@ -120,11 +133,14 @@ def check_machine(report: Report, _: argparse.Namespace, deadline: float) -> Non
 
 
 def run_tests(report: Report, args: argparse.Namespace, deadline: float) -> None:
-    for binary in sorted((KIT / "tests").iterdir()):
+    # A fault in a kernel shows most clearly in the kernels' own tests.
+    names = [path.stem for path in (KIT / "tests").iterdir()]
+    for name in sorted(names, key=lambda name: (name != "kernels", name)):
         # The rest of the host's tests read the simulator's counters.
-        chosen = ["uploads::"] if binary.name == "cuda" else args.tests
-        outcome = run([str(binary), "--ignored", "--quiet", *chosen], deadline)
-        report.add_output(f"device tests: {binary.name}", outcome, 2 if outcome.verdict == PASSED else 150)
+        chosen = ["uploads::"] if name == "cuda" else args.tests
+        with unpacked(name, report) as binary:
+            outcome = run([binary, "--ignored", "--quiet", *chosen], deadline)
+        report.add_output(f"device tests: {name}", outcome, 2 if outcome.verdict == PASSED else 150)
 
 
 def run_sanitizer(report: Report, _: argparse.Namespace, deadline: float) -> None:
@@ -135,8 +151,9 @@ def run_sanitizer(report: Report, _: argparse.Namespace, deadline: float) -> Non
         report.add("compute-sanitizer", "skipped: it is not installed (it comes with the CUDA toolkit)")
         return
     for done, (tool, tests) in enumerate(SANITIZED.items()):
-        command = [sanitizer, "--tool", tool, "--error-exitcode", "1", str(KIT / "tests" / "kernels"), "--ignored"]
-        outcome = run([*command, "--quiet", *tests], share(deadline, len(SANITIZED) - done))
+        with unpacked("kernels", report) as binary:
+            command = [sanitizer, "--tool", tool, "--error-exitcode", "1", binary, "--ignored", "--quiet", *tests]
+            outcome = run(command, share(deadline, len(SANITIZED) - done))
         report.add_output(f"compute-sanitizer: {tool}", outcome, 3 if outcome.verdict == PASSED else 150)
 
 
@@ -150,7 +167,7 @@ def time_kernels(report: Report, args: argparse.Namespace, deadline: float) -> N
 def sweep_tiles(report: Report, args: argparse.Namespace, deadline: float) -> None:
     """For each precision, a table of every product's time under each tile. A tile that does not fit changes nothing."""
     for done, precision in enumerate(PRECISIONS):
-        command = [SPEED, "--json", "--kernels", "--precision", precision, *timing(args), *args.workloads]
+        command = [SPEED, "--json", "--kernels", "--precision", precision, *timing(args), *(args.workloads or SWEPT)]
         end = share(deadline, 2 - done)
         outcomes = {tile: run(command, end, SOKLYN_TILE=tile) for tile in ["", *args.tiles]}
         times: dict[str, dict[str, str]] = {}
