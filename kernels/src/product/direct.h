@@ -6,6 +6,15 @@
 #define OWN_ROWS $OWN_ROWS
 #define OWN_COLS $OWN_COLS
 
+#define ADD_RUN(row_exists)                                                                     \
+    for (size_t term = 0; term < run; term++) {                                                 \
+        GLOBAL const float* b = $B + b_offset + term * $B_TERM_STRIDE;                          \
+        UNROLL for (uint i = 0; i < OWN_ROWS; i++) {                                            \
+            const float a = row_exists ? $A[a_offsets[i] + term * $A_TERM_STRIDE] : 0.0f;       \
+            UNROLL for (uint j = 0; j < OWN_COLS; j++) sums[i][j] += a * b[j * $B_LINE_STRIDE]; \
+        }                                                                                       \
+    }
+
 KERNEL($THREADS) direct_product($PARAMETERS) {
     $POINTERS
     const uint tile = BLOCK_X * $THREADS + THREAD;
@@ -19,19 +28,16 @@ KERNEL($THREADS) direct_product($PARAMETERS) {
     float sums[OWN_ROWS][OWN_COLS] = {{0.0f}};
     for (uint first_term = 0; first_term < terms; first_term += $TERM_RUN) {
         uint a_offsets[OWN_ROWS], b_offset;
-        bool exists[OWN_ROWS];
+        bool exists[OWN_ROWS], all_exist = true;
         if (!b_locate(z, first_col, first_term, &b_offset)) continue;
         UNROLL for (uint i = 0; i < OWN_ROWS; i++) {
             exists[i] = a_locate(z, first_line + i, first_term, a_offsets + i) && first_line + i < lines;
+            all_exist &= exists[i];
         }
         const size_t run = min($TERM_RUN, terms - first_term);
-        for (size_t term = 0; term < run; term++) {
-            GLOBAL const float* b = $B + b_offset + term * $B_TERM_STRIDE;
-            UNROLL for (uint i = 0; i < OWN_ROWS; i++) {
-                const float a = exists[i] ? $A[a_offsets[i] + term * $A_TERM_STRIDE] : 0.0f;
-                UNROLL for (uint j = 0; j < OWN_COLS; j++) sums[i][j] += a * b[j * $B_LINE_STRIDE];
-            }
-        }
+        // Only tiles at an edge pay for a test of each load.
+        if (all_exist) ADD_RUN(true)
+        else ADD_RUN(exists[i])
     }
 
     // A copy that may be indexed by variables, so that the epilogue is compiled once and `sums` stays in registers.
