@@ -200,6 +200,8 @@ def compare_peers(report: Report, args: argparse.Namespace, deadline: float) -> 
             outcome = run(command, share(deadline, len(turns) - done), XLA_PYTHON_CLIENT_PREALLOCATE="false")
             if outcome.verdict == OUT_OF_TIME and results.exists():
                 outcome.output = results.read_text()
+            elif outcome.verdict == PASSED and '"error"' in results.read_text():
+                outcome.verdict = "incomplete: a peer failed"
         report.add_output(f"beside {', '.join(peers)} in {precision}", outcome)
 
 
