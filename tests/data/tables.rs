@@ -33,7 +33,7 @@ fn every_way_to_save_a_table_gives_the_same_values() {
         CLEAN.replace("name,mass,price", " NAME , Mass,Price "),
         CLEAN.replace("\"moa, giant\",", "  \"moa, giant\" , "),
         CLEAN.replace("1200", "\"1,200\"").replace("1250000", "\"12,50,000\""),
-        CLEAN.replace("1200", "$1200").replace("36.9", "36.9 kg").replace("35", "３５"),
+        CLEAN.replace("1200", "$1200").replace("36.9", "36.9 kg").replace("230.5", "230.5 kg").replace("35", "３５"),
     ];
     let missing = ["NA", "n/a", "NULL", "NaN", "None", "#N/A", "?", "-", "\\N"];
     let missing = missing.map(|word| CLEAN.replace(",,", &format!(",{word},")));
@@ -75,7 +75,9 @@ fn what_is_ambiguous_or_wrong_is_named_by_file_line_and_column() {
         ("y,x\r\n\r\n\"a\r\nb\",1\r\n\r\nc,twelve\r\nd,3", "line 6, column `x`: `twelve` is not a number"),
         ("x,y\n1,a\ninf,b\n", "line 3, column `x`: `inf`"),
         ("x,y\n1e99,a\n", "too large"),
-        ("x,y\n1 kg,a\n900 g,b\n", "line 3, column `x`: `900 g` is not in `kg`"),
+        ("x,y\n1 kg,a\n900 g,b\n", "line 3, column `x`: `900 g` follows values that are in `kg`"),
+        ("x,y\n1,a\n3 million,b\n", "line 3, column `x`: `3 million` follows values that are bare"),
+        ("y,x\na,1\nb,2\nTotal:,3\n", "line 4, column `y`: `Total:` makes the last row look like totals"),
         ("x,y,z\n1,2,3\n4,5\n6,7,8\n", "line 3, column `z`: the row ends after 2 of 3"),
         ("x,y\n1,2\n3,4,5\n6,7\n", "line 3, column 3: `5` lies past"),
         ("x,y\n1,\"a\n2,b\n", "line 2: a quote opens"),

@@ -42,15 +42,14 @@ struct Tally {
 }
 
 impl Field {
-    /// What an input column becomes, or why nothing can be learnt from it.
-    pub(super) fn input(table: &Table, column: &Column) -> Result<Result<Self, &'static str>> {
-        let whole = table.unsplit();
+    /// What an input column becomes, or why nothing can be learnt from it. `whole` has all rows of the file.
+    pub(super) fn input(table: &Table, whole: &Table, column: &Column) -> Result<Result<Self, &'static str>> {
         let coding = match table.kind(column) {
             Kind::Empty => return Ok(Err("it is empty")),
             Kind::Numbers if numbers_the_rows(column, &whole.values(column)?) => return Ok(Err("it numbers the rows")),
             Kind::Numbers => Coding::number(table, column)?,
             Kind::Text => {
-                let mut tallies = tally(&whole, column, false)?;
+                let mut tallies = tally(whole, column, false)?;
                 let rows: usize = tallies.iter().map(|tally| tally.rows).sum();
                 if !column.categorical && rows >= FEW_ROWS && tallies.len() * 2 > rows {
                     return Ok(Err("most of its texts occur once"));

@@ -72,9 +72,9 @@ impl Encoder {
     }
 
     fn fit(table: &Table, target: &Column, coding: Coding) -> Result<Self> {
-        let (mut inputs, mut left_out) = (Vec::new(), Vec::new());
+        let (whole, mut inputs, mut left_out) = (table.unsplit(), Vec::new(), Vec::new());
         for column in table.all_columns().iter().filter(|column| column.name != target.name) {
-            match Field::input(table, column)? {
+            match Field::input(table, &whole, column)? {
                 Ok(field) => inputs.push(field),
                 Err(reason) => left_out.push((column.name.clone(), reason.to_owned())),
             }

@@ -54,7 +54,16 @@ pub(super) fn is_missing(text: &str) -> bool {
     !text.starts_with(|c: char| c.is_ascii_digit()) && MISSING.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
+impl Number {
+    pub(super) fn is_money(&self) -> bool {
+        self.unit.starts_with(CURRENCIES)
+    }
+}
+
 pub(super) fn classify(text: &str) -> Cell {
+    if let Some(number) = plain(text) {
+        return Cell::Number(number);
+    }
     if is_missing(text) {
         return Cell::Missing;
     }
@@ -71,14 +80,25 @@ pub(super) fn classify(text: &str) -> Cell {
     }
 }
 
+/// Most cells are bare digits, perhaps with a point that cannot be one between thousands. They need none of the rest.
+fn plain(text: &str) -> Option<Number> {
+    let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let decimals = unsigned.iter().rev().position(|&byte| byte == b'.');
+    if decimals == Some(3) || !unsigned.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.')) {
+        return None;
+    }
+    let value = text.parse().ok()?;
+    Some(Number { point: Some(value), comma: decimals.is_none().then_some(value), unit: String::new() })
+}
+
 /// The text without differences of typography: full-width forms, separate accents, special spaces and minus signs.
 fn compatible(text: &str) -> Cow<'_, str> {
-    let plain = |c| match c {
+    let typed = |c| match c {
         '−' | '–' => '-',
         '’' => '\'',
         other => other,
     };
-    if text.is_ascii() { text.into() } else { text.nfkc().map(plain).collect::<String>().into() }
+    if text.is_ascii() { text.into() } else { text.nfkc().map(typed).collect::<String>().into() }
 }
 
 /// The sign, the digits and the unit of `-$1,200`, `(1,200)`, `1200-`, `12 %` or `12 kg`.

@@ -21,8 +21,10 @@ pub(super) struct Survey {
     first_comma: Option<usize>,
     /// A number such as `1,234`, which reads differently with the two marks.
     first_ambiguous: Option<usize>,
-    /// The first unit, and a row with another one.
+    /// The first unit, and a row with another one. A bare number has another one too, except among money, since
+    /// `3 million` or `50%` among bare numbers is not 3 or 50.
     unit: String,
+    is_money: bool,
     other_unit: Option<usize>,
 }
 
@@ -67,9 +69,9 @@ impl Survey {
             (point, comma) if point != comma => self.first_ambiguous = self.first_ambiguous.or(Some(row)),
             _ => {}
         }
-        if self.unit.is_empty() {
-            self.unit = number.unit;
-        } else if !number.unit.is_empty() && number.unit != self.unit {
+        if self.numbers == 1 || (self.unit.is_empty() && number.is_money()) {
+            (self.is_money, self.unit) = (number.is_money(), number.unit);
+        } else if number.unit != self.unit && !(self.is_money && number.unit.is_empty()) {
             self.other_unit.get_or_insert(row);
         }
     }
@@ -100,7 +102,10 @@ impl Cells {
             return refuse(row, cause);
         }
         if let Some(row) = survey.other_unit {
-            return refuse(row, &format!("is not in {}, as earlier values are; use one unit", quoted(&survey.unit)));
+            let earlier =
+                if survey.unit.is_empty() { "bare numbers".into() } else { format!("in {}", quoted(&survey.unit)) };
+            let remedy = "use one unit, or read the column as text with `Table::with_categories`";
+            return refuse(row, &format!("follows values that are {earlier}; {remedy}"));
         }
         let comma = self.has_decimal_comma(column)?;
         let read = |&row: &usize| {

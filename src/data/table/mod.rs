@@ -16,6 +16,7 @@ use super::source::{listed, quoted};
 use super::{Array, random};
 use crate::{Error, Result};
 use column::Survey;
+use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -36,6 +37,7 @@ use std::sync::{Arc, OnceLock};
 pub struct Table {
     cells: Arc<Cells>,
     rows: Arc<[usize]>,
+    /// In the order of the file.
     columns: Vec<Column>,
 }
 
@@ -60,6 +62,8 @@ struct Cells {
     decimal_mark: Option<char>,
     surveys: Vec<OnceLock<Survey>>,
     marks_in_use: OnceLock<(bool, bool)>,
+    /// The columns with each name key, so that a wide table is not searched once for every column.
+    by_key: OnceLock<HashMap<String, Vec<usize>>>,
 }
 
 impl Cells {
@@ -74,6 +78,16 @@ impl Cells {
 
     fn name(&self, column: usize) -> String {
         if self.names[column].is_empty() { format!("unnamed {}", column + 1) } else { self.names[column].clone() }
+    }
+
+    fn columns_with_key(&self, key: &str) -> &[usize] {
+        let by_key = self.by_key.get_or_init(|| {
+            let mut by_key = HashMap::<_, Vec<_>>::new();
+            (0..self.names.len())
+                .for_each(|column| by_key.entry(name_key(&self.name(column))).or_default().push(column));
+            by_key
+        });
+        by_key.get(key).map_or(&[], Vec::as_slice)
     }
 
     fn error(&self, row: usize, column: usize, cause: &str) -> Error {
@@ -195,11 +209,12 @@ impl Table {
     }
 
     pub(super) fn column(&self, name: &str) -> Result<&Column> {
-        if let Some(column) = self.columns.iter().find(|column| column.name == name) {
+        let key = name_key(name);
+        let kept = |index| Some(&self.columns[self.columns.binary_search_by_key(index, |column| column.index).ok()?]);
+        let alike: Vec<_> = self.cells.columns_with_key(&key).iter().filter_map(kept).collect();
+        if let Some(column) = alike.iter().find(|column| column.name == name) {
             return Ok(column);
         }
-        let key = name_key(name);
-        let alike: Vec<_> = self.columns.iter().filter(|column| name_key(&column.name) == key).collect();
         let name = quoted(name);
         match alike[..] {
             [column] if !key.is_empty() => Ok(column),

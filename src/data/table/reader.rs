@@ -2,7 +2,7 @@
 
 use super::layout::{self, Header};
 use super::records::{self, Record, Records};
-use super::{Cells, Table, decode};
+use super::{Cells, Table, decode, name_key};
 use crate::data::source::{self, quoted};
 use crate::{Error, Result};
 use std::path::Path;
@@ -91,6 +91,7 @@ impl TableReader {
             text: String::with_capacity(text.len()),
             ends: vec![0],
             lines: Vec::new(),
+            by_key: OnceLock::new(),
             marks_in_use: OnceLock::new(),
             decimal_mark: self.decimal_mark,
             separator,
@@ -104,6 +105,7 @@ impl TableReader {
         if cells.lines.is_empty() {
             return Err("the table has column names but no rows".into());
         }
+        refuse_totals(&cells)?;
         Ok(cells)
     }
 
@@ -132,4 +134,19 @@ impl TableReader {
         cells.lines.push(line as u32);
         Ok(())
     }
+}
+
+/// A spreadsheet's row of totals would pass for a sample, and for a huge one.
+fn refuse_totals(cells: &Cells) -> Result<(), String> {
+    let last = cells.lines.len() - 1;
+    let Some(column) = (0..cells.names.len()).find(|&column| !cells.get(last, column).is_empty()) else {
+        return Ok(());
+    };
+    let text = cells.get(last, column);
+    let says_total = ["total", "totals", "grandtotal", "sum"].contains(&&*name_key(text));
+    if last < 2 || !says_total || (0..last).any(|row| cells.get(row, column) == text) {
+        return Ok(());
+    }
+    let (line, name, text) = (cells.lines[last], quoted(&cells.name(column)), quoted(text));
+    Err(format!("line {line}, column {name}: {text} makes the last row look like totals; delete it, or rename it"))
 }
