@@ -10,7 +10,7 @@
 use soklyn::prelude::*;
 
 /// Each line has 64 pixels from 0 to 16, then the digit.
-const DIGITS: &str = include_str!("data/digits.csv");
+const DIGITS: &[u8] = include_bytes!("data/digits.csv");
 const EPOCHS: usize = 30;
 
 network! {
@@ -21,15 +21,11 @@ network! {
     }
 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (mut pixels, mut digits) = (Vec::new(), Vec::new());
-    for line in DIGITS.lines() {
-        let numbers = line.split(',').map(str::parse).collect::<Result<Vec<u32>, _>>()?;
-        pixels.extend(numbers[..64].iter().map(|&pixel| pixel as f32 / 16.0));
-        digits.push(numbers[64]);
-    }
-    let rows = digits.len();
-    let (train, test) = Pairs::new(Array::new(&[rows, 64], pixels)?, Array::new(&[rows], digits)?)?.split(0.2, 0)?;
+fn main() -> soklyn::Result<()> {
+    let table = Table::parse("digits.csv", DIGITS)?;
+    let columns = table.columns();
+    let pixels = table.array(&columns[..64])?.normalized(&[0.0], &[16.0])?;
+    let (train, test) = Pairs::new(pixels, table.array(&columns[64..])?)?.split(0.2, 0)?;
 
     let device = Device::best()?;
     let net = Reader::new(&device, 0)?;

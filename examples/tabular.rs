@@ -7,6 +7,7 @@
 //!
 //! The penguins are from K. Gorman and Palmer Station LTER, packaged by A. Horst and A. Hill (CC0).
 
+use lexopt::prelude::{Long, Short, Value, ValueExt};
 use soklyn::data::Header;
 use soklyn::prelude::*;
 use std::collections::HashSet;
@@ -20,8 +21,17 @@ usage: tabular [FILE --target COLUMN] [OPTIONS]
   --regression          predict a number, even if the target has few different values
   --missing TEXT        one more spelling of a missing value
   --decimal-mark MARK   . or ,
-  --header LINE         the line with the column names, or 0 if there is none
+  --header LINE         the line with the column names
+  --no-header           the first line is data, and the columns are called 1, 2 and so on
   --out FOLDER          write the model, the curves and the confusion matrix there";
+
+/// The library's errors name its own options. These are the flags that set them.
+const FLAGS: [(&str, &str); 4] = [
+    ("Table::with_categories", "--category COLUMN"),
+    ("TableReader::missing", "--missing TEXT"),
+    ("TableReader::decimal_mark", "--decimal-mark MARK"),
+    ("TableReader::header", "--header LINE` or `--no-header"),
+];
 
 const BATCH: usize = 64;
 /// A target of whole numbers with at most this many different values holds classes.
@@ -52,7 +62,10 @@ fn main() -> ExitCode {
         (..=4096, ..=256) => choose_loss::<4096, 256>(job),
         (inputs, classes) => Err(format!("{inputs} inputs and {classes} classes; the most are 4096 and 256").into()),
     });
-    outcome.inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let name_flag = |message: String, (option, flag): &(&str, &str)| message.replace(option, flag);
+    eprintln!("error: {}", FLAGS.iter().fold(error.to_string(), name_flag));
+    ExitCode::FAILURE
 }
 
 fn choose_loss<const INPUTS: usize, const CLASSES: usize>(job: Job) -> Outcome {
@@ -100,29 +113,24 @@ where
 fn prepare() -> Outcome<Job> {
     let (mut file, mut target, mut out, mut regression) = (None, None, None, false);
     let (mut reader, mut ignored, mut categories) = (Table::reader(), Vec::new(), Vec::new());
-    let mut arguments = std::env::args_os().skip(1);
-    while let Some(argument) = arguments.next() {
-        let name = argument.to_string_lossy().into_owned();
-        let mut value =
-            || arguments.next().and_then(|text| text.into_string().ok()).ok_or(format!("{name} needs a value"));
-        match &*name {
-            "--target" => target = Some(value()?),
-            "--ignore" => ignored.push(value()?),
-            "--category" => categories.push(value()?),
-            "--regression" => regression = true,
-            "--missing" => reader = reader.missing(&value()?),
-            "--decimal-mark" => reader = reader.decimal_mark(value()?.parse()?),
-            "--header" => {
-                reader = reader
-                    .header(value()?.parse().map(|line| if line == 0 { Header::None } else { Header::Line(line) })?)
-            }
-            "--out" => out = Some(value()?.into()),
-            "--help" | "-h" => {
+    let mut parser = lexopt::Parser::from_env();
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Long("target") => target = Some(parser.value()?.string()?),
+            Long("ignore") => ignored.push(parser.value()?.string()?),
+            Long("category") => categories.push(parser.value()?.string()?),
+            Long("regression") => regression = true,
+            Long("missing") => reader = reader.missing(&parser.value()?.string()?),
+            Long("decimal-mark") => reader = reader.decimal_mark(parser.value()?.parse()?),
+            Long("header") => reader = reader.header(Header::Line(parser.value()?.parse()?)),
+            Long("no-header") => reader = reader.header(Header::None),
+            Long("out") => out = Some(parser.value()?.into()),
+            Long("help") | Short('h') => {
                 println!("{USAGE}");
                 std::process::exit(0);
             }
-            _ if file.is_none() && !name.starts_with('-') => file = Some(argument),
-            _ => return Err(format!("unexpected `{name}`\n{USAGE}").into()),
+            Value(path) if file.is_none() => file = Some(path),
+            _ => return Err(format!("{}\n{USAGE}", argument.unexpected()).into()),
         }
     }
     let table = match &file {

@@ -1,6 +1,6 @@
 //! `.npy`, `.npz` and IDX files. NumPy wrote the fixtures: see `make_fixtures.py`.
 
-use crate::{assert_refused, fixture, gzipped, idx, scratch};
+use crate::{assert_error, fixture, gzipped, idx, scratch};
 use soklyn::data::{Array, Dataset, Pairs};
 use std::fs;
 use std::io::{Seek, SeekFrom, Write};
@@ -34,11 +34,11 @@ fn odd_arrays_load_and_those_that_hold_no_numbers_are_refused() {
     assert_eq!(contents("complex"), (vec![2, 2, 2], counting(1)[..8].to_vec()));
     assert_eq!(contents("scalar"), (vec![], vec![2.5]));
     assert_eq!(contents("empty"), (vec![0, 3], vec![]));
-    assert_refused(read("pickle"), &["others.npz", "`pickle`", "never read"]);
-    assert_refused(read("text"), &["`<U1`", "not numbers"]);
-    assert_refused(read("fields"), &["named fields"]);
-    assert_refused(read("x"), &["no array `x`", "`bool`"]);
-    assert_refused(Array::read(fixture("others.npz")), &["read_npz", "`scalar`"]);
+    assert_error(read("pickle"), &["others.npz", "`pickle`", "never read"]);
+    assert_error(read("text"), &["`<U1`", "not numbers"]);
+    assert_error(read("fields"), &["named fields"]);
+    assert_error(read("x"), &["no array `x`", "`bool`"]);
+    assert_error(Array::read(fixture("others.npz")), &["read_npz", "`scalar`"]);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn damaged_and_foreign_files_are_refused_with_their_cause() {
     ];
     for (bytes, cause) in cases {
         fs::write(&path, bytes).unwrap();
-        assert_refused(Array::read(&path), &["array.npy", cause]);
+        assert_error(Array::read(&path), &["array.npy", cause]);
     }
 }
 
@@ -89,7 +89,7 @@ fn an_array_larger_than_memory_is_read_a_row_at_a_time() {
     let array = Array::read(&path).unwrap();
     fs::remove_file(&path).unwrap();
 
-    assert_refused(array.to_vec::<f32>(), &["limit of 8 GiB"]);
+    assert_error(array.to_vec::<f32>(), &["limit of 8 GiB"]);
     let data: Pairs = Pairs::new(array, Array::new(&[ROWS], vec![0u32; ROWS]).unwrap()).unwrap();
     let mut row = vec![1.0; WIDTH];
     data.read(ROWS - 1, &mut row, &mut [0]).unwrap();
@@ -100,7 +100,7 @@ fn an_array_larger_than_memory_is_read_a_row_at_a_time() {
 fn channels_move_first_and_are_normalised_apart() {
     let pixels = Array::new(&[1, 1, 2, 3], vec![1u32, 10, 100, 2, 20, 200]).unwrap().channels_first().unwrap();
     assert_eq!(pixels.shape(), [1, 3, 1, 2]);
-    assert_refused(pixels.clone().normalized(&[0.0; 2], &[1.0; 2]), &["1 or 3"]);
+    assert_error(pixels.clone().normalized(&[0.0; 2], &[1.0; 2]), &["1 or 3"]);
     let pixels = pixels.normalized(&[0.0], &[0.5]).unwrap().normalized(&[2.0, 0.0, 0.0], &[1.0, 4.0, 8.0]).unwrap();
     assert_eq!(pixels.to_vec::<f32>().unwrap(), [0.0, 2.0, 5.0, 10.0, 25.0, 50.0]);
 }
@@ -109,11 +109,11 @@ fn channels_move_first_and_are_normalised_apart() {
 fn a_bad_sample_is_named_by_its_row() {
     let array = |values: &[f32]| Array::new(&[values.len()], values.to_vec()).unwrap();
     let data: Pairs = Pairs::new(array(&[0.0, f32::NAN, 0.0, 0.0]), array(&[0.0, 0.0, 0.5, -1.0])).unwrap();
-    assert_refused(data.read(1, &mut [0.0], &mut [0]), &["row 1", "NaN"]);
-    assert_refused(data.read(2, &mut [0.0], &mut [0]), &["row 2 holds 0.5"]);
-    assert_refused(data.read(3, &mut [0.0], &mut [0]), &["row 3 holds -1"]);
-    assert_refused(data.read(4, &mut [0.0], &mut [0]), &["row 4"]);
-    assert_refused(Pairs::<f32, u32>::new(array(&[0.0]), array(&[0.0, 1.0])), &["[2]", "[1]"]);
+    assert_error(data.read(1, &mut [0.0], &mut [0]), &["row 1", "NaN"]);
+    assert_error(data.read(2, &mut [0.0], &mut [0]), &["row 2 holds 0.5"]);
+    assert_error(data.read(3, &mut [0.0], &mut [0]), &["row 3 holds -1"]);
+    assert_error(data.read(4, &mut [0.0], &mut [0]), &["row 4"]);
+    assert_error(Pairs::<f32, u32>::new(array(&[0.0]), array(&[0.0, 1.0])), &["[2]", "[1]"]);
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn an_mnist_folder_may_mix_packed_and_plain_files() {
     fs::write(folder.join("train-images-idx3-ubyte.gz"), gzipped(&idx(&[2, 1, 2], &[0, 0, 51, 255]))).unwrap();
     fs::write(folder.join("train-labels-idx1-ubyte"), idx(&[2], &[3, 9])).unwrap();
     fs::write(folder.join("t10k-images.idx3-ubyte"), idx(&[1, 1, 2], &[0, 0])).unwrap();
-    assert_refused(Pairs::mnist(&folder), &["t10k-labels-idx1-ubyte.gz"]);
+    assert_error(Pairs::mnist(&folder), &["t10k-labels-idx1-ubyte.gz"]);
     fs::write(folder.join("t10k-labels-idx1-ubyte"), idx(&[1], &[0])).unwrap();
 
     let (train, test) = Pairs::mnist(&folder).unwrap();

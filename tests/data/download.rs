@@ -1,6 +1,6 @@
 //! Downloads, from a server that each test runs on the loopback interface.
 
-use crate::{assert_refused, gzipped, scratch};
+use crate::{assert_error, gzipped, scratch};
 use soklyn::data::Download;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -60,7 +60,7 @@ fn a_failed_download_leaves_nothing_and_names_the_folder_to_fill() {
     let (url, server) = serve(failures.iter().map(|(response, _)| response.clone()).collect());
     let folder = scratch("failed-download");
     for (_, cause) in failures {
-        assert_refused(letters(&url, &folder).fetch(), &[folder.to_str().unwrap(), cause, "`letters.gz`", "by hand"]);
+        assert_error(letters(&url, &folder).fetch(), &[folder.to_str().unwrap(), cause, "`letters.gz`", "by hand"]);
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
     }
     server.join().unwrap();

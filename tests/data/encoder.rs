@@ -1,6 +1,6 @@
 //! What is fitted on a table, and applied to another.
 
-use crate::{PENGUINS, assert_refused, scratch};
+use crate::{PENGUINS, assert_error, scratch};
 use soklyn::data::{Dataset, Encoder, Prediction, Table};
 use soklyn::prelude::*;
 
@@ -31,11 +31,11 @@ fn a_new_table_gets_the_meaning_of_training() {
     let encoder = Encoder::classification(&training, "y").unwrap();
     let new = "Town;extra;SIZE\nCAFE\u{301};x;4,5\n;x;2\noslo.;x;\n";
     assert_eq!(inputs(&encoder, new).unwrap(), [2.5, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0]);
-    assert_refused(inputs(&encoder, "size,town\n2,Rome\n"), &["line 2, column `town`: `Rome`", "allow_unknown"]);
-    assert_refused(inputs(&encoder, "size,town\nbig,Oslo\n"), &["line 2, column `size`: `big` is not a number"]);
-    assert_refused(inputs(&encoder, "size,town\n2 ft,Oslo\n"), &["`ft`", "`m`"]);
-    assert_refused(inputs(&encoder, "size,city\n2,Oslo\n"), &["no column `town`"]);
-    assert_refused(encoder.clone().padded(2), &["3 inputs"]);
+    assert_error(inputs(&encoder, "size,town\n2,Rome\n"), &["line 2, column `town`: `Rome`", "allow_unknown"]);
+    assert_error(inputs(&encoder, "size,town\nbig,Oslo\n"), &["line 2, column `size`: `big` is not a number"]);
+    assert_error(inputs(&encoder, "size,town\n2 ft,Oslo\n"), &["`ft`", "`m`"]);
+    assert_error(inputs(&encoder, "size,city\n2,Oslo\n"), &["no column `town`"]);
+    assert_error(encoder.clone().padded(2), &["3 inputs"]);
     let lenient = encoder.allow_unknown().padded(4).unwrap();
     assert_eq!(inputs(&lenient, "size,town\n3,Rome\n").unwrap(), [1.0, 0.0, 0.0, 0.0]);
 }
@@ -43,11 +43,11 @@ fn a_new_table_gets_the_meaning_of_training() {
 #[test]
 fn a_stray_word_never_turns_numbers_into_categories() {
     let stray = table("x,y\n1,a\n2,b\nthree,a\n");
-    assert_refused(Encoder::classification(&stray, "y"), &["line 4, column `x`: `three`", "with_categories"]);
-    assert_refused(Encoder::classification(&stray, "x"), &["line 4, column `x`: `three`"]);
+    assert_error(Encoder::classification(&stray, "y"), &["line 4, column `x`: `three`", "with_categories"]);
+    assert_error(Encoder::classification(&stray, "x"), &["line 4, column `x`: `three`"]);
     assert_eq!(Encoder::classification(&stray.with_categories(&["x"]).unwrap(), "y").unwrap().width(), 3);
     let mostly_stray = table("x,y\nlost,a\nlost,b\nlost,a\n1.5,b\n2.5,a\n");
-    assert_refused(Encoder::classification(&mostly_stray, "y"), &["`lost`", "TableReader::missing"]);
+    assert_error(Encoder::classification(&mostly_stray, "y"), &["`lost`", "TableReader::missing"]);
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn a_row_without_a_target_is_dropped_only_on_request() {
     let rows = table("x,y\n1,none\n2,NA\n3,mild\n");
     let encoder = Encoder::classification(&rows, "y").unwrap();
     assert_eq!(encoder.classes(), ["mild", "none"]);
-    assert_refused(encoder.samples::<u32>(&rows), &["line 3, column `y`", "rows_with"]);
+    assert_error(encoder.samples::<u32>(&rows), &["line 3, column `y`", "rows_with"]);
     assert_eq!(encoder.samples::<u32>(&rows.rows_with("y").unwrap()).unwrap().len(), 2);
 }
 
@@ -67,7 +67,7 @@ fn classes_that_are_numbers_go_by_value() {
     let mut class = [0u32];
     encoder.samples(&rows).unwrap().read(1, &mut [0.0], &mut class).unwrap();
     assert_eq!(class, [1]);
-    assert_refused(encoder.samples::<f32>(&rows), &["CrossEntropy"]);
+    assert_error(encoder.samples::<f32>(&rows), &["CrossEntropy"]);
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn the_models_file_predicts_in_the_terms_of_the_table() {
         predict(prices.clone(), &format!("x{}", "\n5".repeat(300))).unwrap(),
         vec![Prediction::Number(500.0); 300]
     );
-    assert_refused(predict(prices.padded(2).unwrap(), "x\n5"), &["[1] -> [1]", "[2] -> [1]"]);
+    assert_error(predict(prices.padded(2).unwrap(), "x\n5"), &["[1] -> [1]", "[2] -> [1]"]);
 
     let answers = Encoder::classification(&table("x,answer\n1,no\n3,yes\n"), "answer").unwrap();
     let found = predict(answers, "x\n4").unwrap();
@@ -107,7 +107,7 @@ fn the_models_file_predicts_in_the_terms_of_the_table() {
         matches!(&found[0], Prediction::Class { name, probability } if name == "yes" && (probability - sigmoid_of_2).abs() < 1e-6)
     );
 
-    assert_refused(Encoder::from_bytes(&net.to_bytes().unwrap()), &["no encoder"]);
+    assert_error(Encoder::from_bytes(&net.to_bytes().unwrap()), &["no encoder"]);
     let newer = net.params().to_weights().unwrap().with_metadata("soklyn.encoder", r#"{"version": 2}"#);
-    assert_refused(Encoder::from_bytes(&newer.to_bytes()), &["version 2", "update"]);
+    assert_error(Encoder::from_bytes(&newer.to_bytes()), &["version 2", "update"]);
 }

@@ -1,7 +1,7 @@
 //! Whole runs: learning, early stopping, and resuming.
 
 use crate::mutations::feed_mutations;
-use crate::{PENGUINS, assert_refused, scratch};
+use crate::{PENGUINS, assert_error, scratch};
 use soklyn::fit::History;
 use soklyn::prelude::*;
 use std::fs;
@@ -113,10 +113,10 @@ fn a_callback_records_and_stops() {
 #[test]
 fn mistakes_are_found_before_the_first_step() {
     let Setup { mut trainer, mut train, mut test, .. } = Setup::new(&Device::cpu());
-    assert_refused(trainer.fit(&mut train, 1).metric(Metric::Accuracy).run(), &["`validate`"]);
-    assert_refused(trainer.fit(&mut train, 1).validate(&mut test).metric(Metric::R2).run(), &["`r2`", "`Accuracy`"]);
+    assert_error(trainer.fit(&mut train, 1).metric(Metric::Accuracy).run(), &["`validate`"]);
+    assert_error(trainer.fit(&mut train, 1).validate(&mut test).metric(Metric::R2).run(), &["`r2`", "`Accuracy`"]);
     let nowhere = scratch("nowhere").join("absent/run.safetensors");
-    assert_refused(trainer.fit(&mut train, 1).checkpoint(nowhere, Duration::MAX).run(), &["absent"]);
+    assert_error(trainer.fit(&mut train, 1).checkpoint(nowhere, Duration::MAX).run(), &["absent"]);
     assert_eq!(trainer.steps().unwrap(), 0);
 }
 
@@ -125,29 +125,21 @@ fn a_class_out_of_range_ends_the_run() {
     let Setup { mut trainer, .. } = Setup::new(&Device::cpu());
     let data = Pairs::new(Array::new(&[2, 16], vec![0.5; 32]).unwrap(), Array::new(&[2], vec![0u32, 3]).unwrap());
     let mut loader = Noise::in_order(&Device::cpu(), data.unwrap()).unwrap();
-    assert_refused(trainer.fit(&mut loader, 5).quiet().run(), &["step 1", "out of range"]);
+    assert_error(trainer.fit(&mut loader, 5).quiet().run(), &["step 1", "out of range"]);
 }
 
-fn resumes_to_the_same_bits(device: &Device, name: &str) {
-    let path = scratch(name).join("run.safetensors");
+fn resumes_to_the_same_bits(device: &Device) -> soklyn::Result<()> {
+    let folder = crate::common::Scratch::new();
+    let path = folder.join("run.safetensors");
     Setup::new(device).run(1, Some(&path)).unwrap();
     let (straight, mut resumed) = (Setup::new(device).run(3, None).unwrap(), Setup::new(device));
     resumed.train = resumed.train.streaming();
     assert_eq!(resumed.run(3, Some(&path)).unwrap(), straight);
     assert_eq!(resumed.run(3, Some(&path)).unwrap(), straight, "a finished run stays finished");
-    Noisy::load(device, &path).unwrap();
+    Noisy::load(device, &path).map(drop)
 }
 
-#[test]
-fn cpu_resumes_to_the_same_bits() {
-    resumes_to_the_same_bits(&Device::cpu(), "resume-cpu");
-}
-
-#[test]
-#[ignore = "needs a CUDA GPU or scripts/with-gpu-sim"]
-fn cuda_resumes_to_the_same_bits() {
-    resumes_to_the_same_bits(&Device::cuda(0).unwrap(), "resume-cuda");
-}
+crate::common::on_every_device!(resumes_to_the_same_bits);
 
 /// The finished epochs and batches in a checkpoint.
 fn position(path: &Path) -> Option<(usize, u64)> {
@@ -186,10 +178,10 @@ fn a_checkpoint_of_another_run_is_refused_and_kept() {
     Setup::new(&cpu).run(1, Some(&path)).unwrap();
     let (saved, mut other) = (fs::read(&path).unwrap(), Setup::new(&cpu));
     other.train = Noise::shuffled(&cpu, noise(46), 8).unwrap();
-    assert_refused(other.run(2, Some(&path)), &["45 samples", "seed 7", "46 samples", "seed 8"]);
+    assert_error(other.run(2, Some(&path)), &["45 samples", "seed 7", "46 samples", "seed 8"]);
     assert_eq!((fs::read(&path).unwrap(), other.trainer.steps().unwrap()), (saved, 0));
     other.net.save(&path).unwrap();
-    assert_refused(other.run(2, Some(&path)), &["not a checkpoint"]);
+    assert_error(other.run(2, Some(&path)), &["not a checkpoint"]);
 }
 
 #[test]

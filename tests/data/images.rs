@@ -1,6 +1,6 @@
 //! Folders of images. Pillow wrote the fixtures: see `make_fixtures.py`.
 
-use crate::{assert_refused, fixture, scratch};
+use crate::{assert_error, fixture, scratch};
 use soklyn::data::{Array, Dataset, Pairs};
 use std::fs;
 
@@ -15,7 +15,7 @@ fn images_are_turned_upright_cropped_and_scaled() {
             "{corners:?}"
         );
     }
-    assert_refused(Array::images([fixture("wide.png")], [8, 8, 3]), &["channels"]);
+    assert_error(Array::images([fixture("wide.png")], [8, 8, 3]), &["channels"]);
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn a_folder_gives_sorted_classes_and_drops_no_image_silently() {
         fs::copy(fixture(source), folder.join(name)).unwrap();
     };
     let open = || Pairs::image_folder(&folder, [1, 2, 2]);
-    assert_refused(open(), &["no subfolders"]);
+    assert_error(open(), &["no subfolders"]);
     put("dog/2024/a.JPG", "turned.jpg");
     put("dog/misnamed.jpg", "wide.png");
     put("cat/a.png", "wide.png");
@@ -42,9 +42,9 @@ fn a_folder_gives_sorted_classes_and_drops_no_image_silently() {
     assert_eq!((0..data.len()).map(|index| class(index).unwrap()).collect::<Vec<_>>(), [0, 1, 1]);
 
     put("cat/a.png", "counting.npy");
-    assert_refused(class(0), &["a.png", "cannot be read"]);
+    assert_error(class(0), &["a.png", "cannot be read"]);
     put("dog/b.webp", "wide.png");
-    assert_refused(open(), &["b.webp", "convert"]);
+    assert_error(open(), &["b.webp", "convert"]);
     put("b.png", "wide.png");
-    assert_refused(open(), &["b.png", "no class"]);
+    assert_error(open(), &["b.png", "no class"]);
 }

@@ -1,6 +1,6 @@
 //! Loaders: order, short batches, streaming and augmentation.
 
-use crate::assert_refused;
+use crate::assert_error;
 use soklyn::data::{Array, Dataset, Loader, Pairs};
 use soklyn::prelude::*;
 use std::collections::HashSet;
@@ -36,7 +36,7 @@ fn transformed(row: u32, (down, right, flip): (i32, i32, bool)) -> Vec<f32> {
     (0..24).map(pixel).collect()
 }
 
-fn shuffles_and_augments(device: &Device) {
+fn shuffles_and_augments(device: &Device) -> soklyn::Result<()> {
     let shuffled = |device, seed| Images::shuffled(device, numbered(), seed).unwrap();
     let mut loader = shuffled(device, 5);
     let (pixels, rows) = epoch(&mut loader, 0);
@@ -55,24 +55,10 @@ fn shuffles_and_augments(device: &Device) {
     assert_eq!(used.len(), moves.len());
     assert_eq!(epoch(&mut loader.streaming(), 0), augmented);
     assert_eq!(epoch(&mut shuffled(&Device::cpu(), 5).flip().crop(1), 0), augmented);
+    Ok(())
 }
 
-#[test]
-fn cpu_shuffles_and_augments() {
-    shuffles_and_augments(&Device::cpu());
-}
-
-#[test]
-#[ignore = "needs a CUDA GPU or scripts/with-gpu-sim"]
-fn cuda_shuffles_and_augments() {
-    shuffles_and_augments(&Device::cuda(0).unwrap());
-}
-
-#[test]
-#[ignore = "needs an OpenCL device"]
-fn opencl_shuffles_and_augments() {
-    shuffles_and_augments(&Device::opencl(0).unwrap());
-}
+crate::common::on_every_device!(shuffles_and_augments);
 
 #[test]
 fn the_short_batch_is_kept_unless_dropped() {
@@ -94,9 +80,9 @@ fn shapes_must_agree_except_for_flattening() {
     type Into<S> = Loader<4, Sample<S>, Sample<D0, u32>>;
     let cpu = Device::cpu();
     Into::<D1<24>>::in_order(&cpu, numbered()).unwrap().flip().for_each(0, |_, _| Ok(())).unwrap();
-    assert_refused(Into::<D1<25>>::in_order(&cpu, numbered()), &["[2, 3, 4]", "[25]"]);
-    assert_refused(Into::<D3<4, 2, 3>>::in_order(&cpu, numbered()), &["channels_first"]);
-    assert_refused(Images::in_order(&cpu, numbered()).unwrap().crop(3).for_each(0, |_, _| Ok(())), &["padding 3"]);
+    assert_error(Into::<D1<25>>::in_order(&cpu, numbered()), &["[2, 3, 4]", "[25]"]);
+    assert_error(Into::<D3<4, 2, 3>>::in_order(&cpu, numbered()), &["channels_first"]);
+    assert_error(Images::in_order(&cpu, numbered()).unwrap().crop(3).for_each(0, |_, _| Ok(())), &["padding 3"]);
 }
 
 /// Far larger than any memory. Reading sample 40 fails in the given way.
@@ -130,7 +116,7 @@ fn a_huge_data_set_streams_until_a_sample_fails() {
     for (data, cause) in [(failing, "the disk is gone"), (Endless(|| panic!("a bug")), "panicked")] {
         let mut loader = Loader::<4, Sample<D1<{ 1 << 17 }>>, Sample<D0, u32>>::in_order(&Device::cpu(), data).unwrap();
         let mut rows = Vec::new();
-        assert_refused(loader.for_each(0, |_, y| y.to_vec().map(|labels| rows.extend(labels))), &[cause]);
+        assert_error(loader.for_each(0, |_, y| y.to_vec().map(|labels| rows.extend(labels))), &[cause]);
         assert_eq!(rows, Vec::from_iter(0..40));
     }
 }

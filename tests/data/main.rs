@@ -1,6 +1,8 @@
 //! From a user's files to a trained model: readers, encoders, loaders and `fit`.
 
 mod arrays;
+#[path = "../common/mod.rs"]
+mod common;
 #[cfg(feature = "download")]
 mod download;
 mod encoder;
@@ -13,7 +15,7 @@ mod mutations;
 mod reports;
 mod tables;
 
-use std::fmt::Debug;
+use common::assert_error;
 use std::path::{Path, PathBuf};
 
 const PENGUINS: &str = include_str!("../../examples/data/penguins.csv");
@@ -40,10 +42,4 @@ fn gzipped(bytes: &[u8]) -> Vec<u8> {
 fn idx(shape: &[u32], values: &[u8]) -> Vec<u8> {
     let sizes = shape.iter().flat_map(|size| size.to_be_bytes());
     [0, 0, 8, shape.len() as u8].into_iter().chain(sizes).chain(values.iter().copied()).collect()
-}
-
-#[track_caller]
-fn assert_refused<T: Debug>(result: soklyn::Result<T>, parts: &[&str]) {
-    let message = result.expect_err(&format!("an error with {parts:?}")).to_string();
-    assert!(parts.iter().all(|part| message.contains(part)), "{parts:?} are not all in: {message}");
 }

@@ -2,7 +2,7 @@
 //!
 //! The expected values are those of the examples in scikit-learn's documentation of the functions named.
 
-use crate::assert_refused;
+use crate::assert_error;
 use soklyn::fit::Scores;
 use soklyn::prelude::*;
 use soklyn::{Dims, Element};
@@ -57,8 +57,8 @@ fn classes_are_ranked_and_confused() {
     assert_metric(&scores, Metric::TopK(5), 1.0);
     let matrix = "actual \\ predicted  0  1  2\n0                   1  0  0\n1                   0  1  0\n2                   1  1  0";
     assert_eq!(scores.confusion().unwrap().to_string(), matrix);
-    assert_refused(scores.get(Metric::Mae), &["`mae`", "classes"]);
-    assert_refused(three_classes(&["a", "b"]), &["class 2", "only 2"]);
+    assert_error(scores.get(Metric::Mae), &["`mae`", "classes"]);
+    assert_error(three_classes(&["a", "b"]), &["class 2", "only 2"]);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn errors_match_scikit_learn() {
     assert_metric(&single, Metric::R2, 0.948608);
     assert_metric(&single, Metric::Mae, 0.5);
     assert_metric(&single, Metric::Loss, 0.375);
-    assert_refused(single.confusion(), &["not one for classes"]);
+    assert_error(single.confusion(), &["not one for classes"]);
     let (outputs, targets) = ([0.0, 2.0, -1.0, 2.0, 8.0, -5.0], [0.5, 1.0, -1.0, 1.0, 7.0, -6.0]);
     let double = scores::<Same<2>, _, _, _>(Huber(1.0), &outputs, &targets, &[]).unwrap();
     assert_metric(&double, Metric::R2, 0.936801);

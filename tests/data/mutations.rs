@@ -1,5 +1,6 @@
 //! Seeded damage to good files: a reader gives a value or an error, never a panic, and never trusts a size.
 
+use crate::common::Random;
 use crate::{PENGUINS, fixture, gzipped, idx, scratch};
 use soklyn::data::{Array, Encoder, Table};
 use soklyn::prelude::*;
@@ -57,11 +58,8 @@ pub fn feed_mutations(good: &[u8], rounds: u64, mut read: impl FnMut(&[u8]) -> s
     let factor = std::env::var("SOKLYN_MUTATIONS").map_or(1, |factor| factor.parse().unwrap());
     let mut refused = 0;
     for seed in 0..rounds * factor {
-        let mut state = seed;
-        let mut below = |limit: usize| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-            (state >> 33) as usize % limit
-        };
+        let mut random = Random(seed);
+        let mut below = |limit| random.below(limit);
         let mut bytes = good.to_vec();
         for _ in 0..=below(4) {
             // Headers come first, and deserve half of the damage.

@@ -1,6 +1,6 @@
 //! Tables as people save them.
 
-use crate::{assert_refused, gzipped};
+use crate::{assert_error, gzipped};
 use soklyn::data::{Header, Table};
 
 const CLEAN: &str = "name,mass,price\nÉmeu,36.9,1200\nkiwi,,35\n\"moa, giant\",230.5,1250000\n";
@@ -91,10 +91,10 @@ fn what_is_ambiguous_or_wrong_is_named_by_file_line_and_column() {
         ("PK\x03\x04", "spreadsheet"),
     ];
     for (text, cause) in cases {
-        assert_refused(numbers(text), &["birds.csv: ", cause]);
+        assert_error(numbers(text), &["birds.csv: ", cause]);
     }
-    assert_refused(Table::parse("two.csv", b"x\n\xc3\xa9\n\xe9\n"), &["line 3", "UTF-8"]);
-    assert_refused(Table::read(crate::scratch("absent").join("absent.csv")), &["absent.csv"]);
+    assert_error(Table::parse("two.csv", b"x\n\xc3\xa9\n\xe9\n"), &["line 3", "UTF-8"]);
+    assert_error(Table::read(crate::scratch("absent").join("absent.csv")), &["absent.csv"]);
 }
 
 #[test]
@@ -114,8 +114,8 @@ fn options_settle_what_cannot_be_guessed() {
     let table = reader.parse("odd.txt", text).unwrap();
     assert_eq!((table.numbers("x").unwrap(), table.numbers("y").unwrap()), (vec![Some(1234.0)], vec![None]));
     assert_eq!(reader.clone().header(Header::None).parse("odd.txt", text).unwrap().len(), 4);
-    assert_refused(reader.header(Header::Line(9)).parse("odd.txt", text), &["line 9"]);
-    assert_refused(Table::reader().separator('§').parse("odd.txt", text), &["'§'"]);
+    assert_error(reader.header(Header::Line(9)).parse("odd.txt", text), &["line 9"]);
+    assert_error(Table::reader().separator('§').parse("odd.txt", text), &["'§'"]);
 }
 
 #[test]
@@ -130,5 +130,5 @@ fn a_split_keeps_every_row_once_and_depends_on_its_seed_alone() {
     let mut all = parts(1).concat();
     all.sort_unstable();
     assert_eq!(all, Vec::from_iter(0..100));
-    assert_refused(table.split(f64::NAN, 1), &["between 0 and 1"]);
+    assert_error(table.split(f64::NAN, 1), &["between 0 and 1"]);
 }

@@ -7,6 +7,9 @@ use soklyn_runtime::device::{Buffer, Runner};
 use soklyn_runtime::graph::{Graph, Shape, Type, record};
 use soklyn_runtime::scalar::DType;
 
+/// Places in an image are computed in `f32`, which counts exactly up to here.
+pub(super) const MAX_PIXELS: usize = 1 << 24;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Augmentation {
     pub flip: bool,
@@ -76,28 +79,31 @@ fn trace(graph: &Graph<'_>, plan: &Plan) -> Places {
         let shape = Shape::of([plan.stored, sample.elements()]);
         graph.input(stores[side], Type { dtype: sample.dtype, shape, rows: None }).index_select(0, chosen)
     });
-    let inputs = augmented(inputs.reshape(&plan.image), chosen, plan.augmentation);
+    let inputs = augmented(inputs, chosen, plan);
     Places { rows_word, key_word, indices, stores, outputs: [graph.output(inputs), graph.output(targets)] }
 }
 
 /// `per_sample` has one element for each sample, and lends its shape to the random numbers.
-fn augmented<'g>(mut images: Value<'g>, per_sample: Value<'g>, augmentation: Augmentation) -> Value<'g> {
-    let Augmentation { flip, padding } = augmentation;
-    for (axis, flip) in [(-2, false), (-1, flip)] {
-        if !flip && padding == 0 {
-            continue;
-        }
-        let last = (images.dim(axis) - 1) as f32;
-        let mut source = images.positions(axis).to_f32();
+fn augmented<'g>(images: Value<'g>, per_sample: Value<'g>, plan: &Plan) -> Value<'g> {
+    let (Augmentation { flip, padding }, [planes, height, width]) = (plan.augmentation, plan.image);
+    if plan.augmentation == Augmentation::default() {
+        return images;
+    }
+    // For each place along an axis: where its pixel comes from, and whether that lies in the padding.
+    let sources = |size: usize, flip: bool| {
+        let last = (size - 1) as f32;
+        let mut source = per_sample.expand(&[size]).positions(0).to_f32();
         if flip {
             source = per_sample.uniform_like().lt(source.constant(0.5)).select(source.neg().shift(last), source);
         }
-        if padding > 0 {
-            let offset = per_sample.uniform_like().scale((2 * padding + 1) as f32).to_u32().to_f32();
-            source = source.add(offset.shift(-(padding as f32)));
-        }
+        let offset = per_sample.uniform_like().scale((2 * padding + 1) as f32).to_u32().to_f32();
+        let source = source + offset.shift(-(padding as f32));
         let nearest = source.clamp(0.0, last);
-        images = images.gather(axis, nearest.to_u32()).masked_fill(nearest.ne(source), 0.0);
-    }
-    images
+        (nearest, nearest.ne(source))
+    };
+    let ((rows, rows_outside), (columns, columns_outside)) = (sources(height, false), sources(width, flip));
+    let pixels = (rows.scale(width as f32).unsqueeze(1) + columns).to_u32();
+    let flat = [planes, height * width];
+    let moved = images.reshape(&flat).gather(1, pixels.reshape(&[1, flat[1]]).expand(&flat));
+    moved.reshape(&plan.image).masked_fill(rows_outside.unsqueeze(1) + columns_outside, 0.0)
 }

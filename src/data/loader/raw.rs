@@ -1,6 +1,6 @@
 //! A loader without its types: the order of an epoch, and where each batch comes from.
 
-use super::gather::{Augmentation, Gather, Plan};
+use super::gather::{Augmentation, Gather, MAX_PIXELS, Plan};
 use super::prefetch::Prefetch;
 use super::rows::Rows;
 use crate::batch::{RawBatch, SampleType};
@@ -173,6 +173,9 @@ impl RawLoader {
             [.., height, width] if augmentation.padding >= height.min(width) => Err(Error::invalid(format!(
                 "a crop with padding {} could miss a {height}x{width} image; use less padding",
                 augmentation.padding
+            ))),
+            [.., height, width] if height * width > MAX_PIXELS => Err(Error::invalid(format!(
+                "images over {MAX_PIXELS} pixels cannot be flipped or cropped; scale them down"
             ))),
             [.., height, width] if input.dtype == DType::F32 => {
                 Ok([input.elements() / (height * width), height, width])

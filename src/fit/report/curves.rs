@@ -50,7 +50,8 @@ fn panel(svg: &mut Svg, corner: (f64, f64), title: &str, curves: &[Curve], histo
     let x = Axis::epochs(history.epochs().len(), (left, right));
     let y = Axis::covering(curves.iter().flat_map(|curve| &curve.points).map(|point| point.1), (bottom, top));
     svg.text((left, corner.1 + 22.0), "start", INK, "font-size=\"14\" font-weight=\"bold\"", title);
-    svg.text(((left + right) / 2.0, bottom + 34.0), "middle", FAINT, "", "epoch");
+    let caption = history.best.map_or("epoch".into(), |best| format!("epoch (kept: {})", best + 1));
+    svg.text(((left + right) / 2.0, bottom + 34.0), "middle", FAINT, "", &caption);
     for (at, label) in y.ticks() {
         svg.shape(format!("path d=\"M{left} {at:.1}H{right}\" stroke=\"#e1e4e8\""));
         svg.text((left - 6.0, at + 4.0), "end", FAINT, "", &label);
