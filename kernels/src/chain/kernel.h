@@ -6,7 +6,7 @@
 
 #define TILE_ROWS $TILE_ROWS
 
-KERNEL(THREADS) chain($PARAMETERS) {
+KERNEL_WITH_ROOM(THREADS, $RESIDENT_BLOCKS) chain($PARAMETERS) {
     $POINTERS
     $MEMORY
     const uint rows = $ROWS, blocks = min($BLOCKS, (rows + TILE_ROWS - 1) / TILE_ROWS);

@@ -1,6 +1,6 @@
 //! The parts of the kernels for matrix products and convolutions.
 
-/// Vector accesses that every part uses.
+/// The macros and vector accesses that every part uses.
 pub const RUNS: &str = include_str!("runs.h");
 
 /// Locates the elements of a stack of matrix products.

@@ -33,7 +33,7 @@
 #define AWAIT_STAGES(pending)
 #endif
 
-KERNEL(THREADS) product($PARAMETERS) {
+KERNEL_WITH_ROOM(THREADS, $RESIDENT_BLOCKS) product($PARAMETERS) {
     $POINTERS
     $MEMORY
     const uint tile = BLOCK_X / SPLITS, split = BLOCK_X % SPLITS;

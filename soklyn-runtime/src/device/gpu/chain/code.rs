@@ -45,6 +45,7 @@ pub fn launches(form: &Form, layout: &Layout, target: &Target) -> Option<Vec<Lau
             ("ROWS", &source.extent(form.rows)),
             ("TILE_ROWS", &uint(layout.tile_rows)),
             ("BLOCKS", &uint(layout.blocks)),
+            ("RESIDENT_BLOCKS", &layout.resident_blocks),
             ("TURNS", &uint(layout.turns)),
             ("DECLARATIONS", &(declarations + &steps.declarations)),
             ("WEIGHTS", &weights),

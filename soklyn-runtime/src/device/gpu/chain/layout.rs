@@ -22,6 +22,8 @@ pub struct Layout {
     pub threads: usize,
     pub tile_rows: usize,
     pub blocks: usize,
+    /// How many of them share a multiprocessor.
+    pub resident_blocks: usize,
     /// The most tiles that a block takes.
     pub turns: usize,
     /// Where each tile and weight lies.
@@ -121,6 +123,7 @@ impl Layout {
             threads: target.usual_threads(),
             tile_rows,
             blocks: 0,
+            resident_blocks: 0,
             turns: 0,
             slots: BTreeMap::new(),
             work: Vec::new(),
@@ -128,8 +131,8 @@ impl Layout {
         };
         layout.place(form, target);
         // Two blocks on a multiprocessor fill each other's waits, but would double the partial totals.
-        let resident_blocks = if !has_totals && 2 * layout.shared_bytes < target.shared_bytes { 2 } else { 1 };
-        layout.turns = tiles.div_ceil(target.processors * resident_blocks);
+        layout.resident_blocks = if !has_totals && 2 * layout.shared_bytes < target.shared_bytes { 2 } else { 1 };
+        layout.turns = tiles.div_ceil(target.processors * layout.resident_blocks);
         layout.blocks = tiles.div_ceil(layout.turns);
         layout.share_work(form);
         layout

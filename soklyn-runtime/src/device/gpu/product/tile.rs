@@ -86,15 +86,17 @@ impl Tile {
 
     fn new(problem: &Problem, target: &Target, sides: [usize; 2], splits: usize) -> Option<Self> {
         let ([rows, cols], precision) = (sides, problem.precision);
+        let along_terms = [problem.a.along_terms, problem.b.along_terms];
         let share = match (precision, rows * cols) {
             (Precision::F32, 128..4096) => [4, 4],
             (Precision::F32, 4096..8192) => [8, 4],
+            // Four terms of eight lines of each factor leave too few registers for 64 sums.
+            (Precision::F32, 8192..) if along_terms == [true; 2] => [8, 4],
             (Precision::F32, 8192..) => [8, 8],
             _ if precision == Precision::F32 || rows < 16 || cols < 16 => return None,
             (_, 8192..) => [64, 32],
             _ => [rows.min(32), cols.min(32)],
         };
-        let along_terms = [problem.a.along_terms, problem.b.along_terms];
         let multiplier = Multiplier { precision, tile: sides, share, along_terms };
         let (workers, element) = (multiplier.workers(), stored_type(precision).bytes());
         let most_threads = THREADS.min(target.max_threads);
@@ -121,9 +123,8 @@ impl Tile {
                 splits: problem.terms.capacity.div_ceil(split_terms),
                 split_terms,
             };
-            let pieces: usize = tile.factors(problem).iter().map(|stage| stage.pieces(tile.threads())).sum();
             let fits = tile.shared_bytes() <= room && tile.threads() >= 32.min(most_threads);
-            (fits && pieces * element <= MOST_PIECES * 4).then_some(tile)
+            (fits && tile.pieces(problem) * element <= MOST_PIECES * 4).then_some(tile)
         })
     }
 
@@ -134,6 +135,19 @@ impl Tile {
     pub fn factors(&self, problem: &Problem) -> [Stage; 2] {
         let [rows, cols] = self.multiplier.tile;
         [(&problem.a, rows), (&problem.b, cols)].map(|(f, lines)| Stage::new(f, lines, self.terms, problem.precision))
+    }
+
+    /// How many blocks must fit a multiprocessor's registers: two, unless a thread needs more than half of the most.
+    pub fn resident_blocks(&self, problem: &Problem, target: &Target) -> usize {
+        let [rows, cols] = self.multiplier.own();
+        let few_sums = rows * cols <= if self.multiplier.on_tensor_cores() { 32 } else { 16 };
+        // Before sm_80, pieces wait in registers too.
+        if few_sums && target.has_tensor_cores() && self.pieces(problem) <= MOST_PIECES / 2 { 2 } else { 1 }
+    }
+
+    /// How many pieces of both factors each thread moves for a stage.
+    fn pieces(&self, problem: &Problem) -> usize {
+        self.factors(problem).iter().map(|stage| stage.pieces(self.threads())).sum()
     }
 
     /// The number of tiles down and across each product.
@@ -174,17 +188,17 @@ impl Tile {
         let arithmetic = (rows * cols * self.terms) as f64 / self.multiplier.rate();
         let lines = rows.min(problem.lines.capacity) + cols.min(problem.cols);
         let traffic = (lines * self.terms * stored_type(problem.precision).bytes()) as f64 / BYTES_A_CYCLE;
-        let pieces: usize = self.factors(problem).iter().map(|stage| stage.pieces(self.threads())).sum();
-        let addressing = (pieces * self.threads()) as f64 / 16.0;
+        let addressing = (self.pieces(problem) * self.threads()) as f64 / 16.0;
         let slices_meeting = (rows * cols * self.slices) as f64 / 12.0;
         let work = steps * (arithmetic + addressing).max(traffic) + slices_meeting;
-        // Two blocks on a multiprocessor wait at the same time.
+        // Blocks that share a multiprocessor wait at the same time.
         let bands = (rows / self.band_rows()) as f64;
         let waiting = MEMORY_LATENCY * (1.0 + bands / 2.0 + steps / self.stages as f64);
 
         let partial_bytes = (rows.min(problem.lines.capacity) * cols.min(problem.cols) * self.splits * 4) as f64;
         let joining = MEMORY_LATENCY * (3.0 + self.splits as f64 / 8.0) + partial_bytes / BYTES_A_CYCLE;
         let joining = if self.splits > 1 { joining } else { 0.0 };
-        blocks_each as f64 * work + blocks_each.div_ceil(2) as f64 * waiting + joining
+        let waves = blocks_each.div_ceil(self.resident_blocks(problem, target));
+        blocks_each as f64 * work + waves as f64 * waiting + joining
     }
 }

@@ -32,6 +32,7 @@ pub(super) fn launches(problem: &Problem, tile: &Tile, tensors: &[Storage], targ
         TILED,
         &[
             ("THREADS", &threads),
+            ("RESIDENT_BLOCKS", &tile.resident_blocks(problem, target)),
             ("TILE_ROWS", &uint(multiplier.tile[0])),
             ("TILE_COLS", &uint(multiplier.tile[1])),
             ("TILE_TERMS", &uint(tile.terms)),
