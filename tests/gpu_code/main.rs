@@ -1,0 +1,13 @@
+//! What can be held of the benchmark's GPU kernels without a GPU, by `ptxas`, `nvdisasm` and the simulator.
+//!
+//! Run them with `scripts/with-gpu-sim cargo test --test gpu_code -- --ignored`.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod machine_code;
+mod main_loops;
+mod precision;
+mod recorder;
+#[path = "../../benches/speed/workloads/mod.rs"]
+#[allow(dead_code, reason = "the benchmark uses the rest")]
+mod workloads;
