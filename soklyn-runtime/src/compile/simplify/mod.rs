@@ -4,6 +4,7 @@
 //! and a `Reduce` joins one run of neighbouring axes.
 
 mod permute;
+mod unpool;
 
 use super::rows::Rows;
 use crate::graph::{Node, NodeId, Op, Order, Type};
@@ -95,7 +96,7 @@ struct Builder {
 
 impl Builder {
     fn add(&mut self, op: Op, inputs: &[NodeId], ty: Type) -> NodeId {
-        if let Some(id) = self.below_permutation(op, inputs, ty) {
+        if let Some(id) = self.below_permutation(op, inputs, ty).or_else(|| self.before_unpooling(op, inputs, ty)) {
             return id;
         }
         match op {
