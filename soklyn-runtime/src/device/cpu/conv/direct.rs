@@ -11,6 +11,8 @@ use std::ops::Range;
 
 /// The most elements that a block should read: part of a second-level cache.
 const PATCH_ELEMENTS: usize = 48 << 10;
+/// About the most pixels that it should write. Each block reads all the filters, so it should not be much smaller.
+const BLOCK_PIXELS: usize = 256;
 
 /// A window along one axis.
 struct Slide {
@@ -100,7 +102,7 @@ pub fn source_for(shape: &Shape, patch: *const f32, cols: &Range<usize>) -> *con
 pub struct Direct {
     shape: Shape,
     /// Each with the distance from a position's origin in the sums to its pixel.
-    phases: Vec<(Phase, usize)>,
+    phases: Vec<(usize, Phase)>,
     source_origins: Vec<usize>,
     sum_origins: Vec<usize>,
 }
@@ -108,12 +110,10 @@ pub struct Direct {
 impl Direct {
     /// For sums that are `strip` columns wide.
     pub fn plan(shape: Shape, strip: usize) -> (Box<dyn Method>, Layout) {
-        // With short sums the time goes to storing them, so they should stay in the first-level cache.
-        let pixels = if shape.taps() * shape.depth < 64 { 4096 / strip } else { 128 };
-        let Geometry { blocks, source, writes, phases } = Geometry::new(&shape, pixels);
+        let Geometry { blocks, source, writes, phases } = Geometry::new(&shape, BLOCK_PIXELS);
         let sums = Patch::new(writes, &blocks, strip);
         let filter_rows = phases.iter().map(|phase| phase.terms.len()).sum();
-        let phases = phases.into_iter().map(|phase| (sums.offset(phase.pixel), phase)).map(|(at, phase)| (phase, at));
+        let phases = phases.into_iter().map(|phase| (sums.offset(phase.pixel), phase));
         let method =
             Self { shape, phases: phases.collect(), source_origins: source.origins(), sum_origins: sums.origins() };
         (Box::new(method), Layout { blocks, source, sums, filter_rows })
@@ -122,14 +122,14 @@ impl Direct {
 
 impl Method for Direct {
     unsafe fn pack(&self, _scratch: *mut f32, read_tap: &dyn Fn(usize, *mut f32), cols: usize, to: *mut f32) {
-        for (number, &tap) in self.phases.iter().flat_map(|(phase, _)| &phase.taps).enumerate() {
+        for (number, &tap) in self.phases.iter().flat_map(|(_, phase)| &phase.taps).enumerate() {
             read_tap(tap, to.wrapping_add(number * self.shape.depth * cols));
         }
     }
 
     unsafe fn sum(&self, _scratch: *mut f32, panel: Panel) {
         let (cols, mut b) = (panel.cols.len(), panel.filters);
-        for (phase, offset) in &self.phases {
+        for (offset, phase) in &self.phases {
             let product = Gathered {
                 a: source_for(&self.shape, panel.source, &panel.cols),
                 rows: &self.source_origins[..panel.positions],

@@ -7,7 +7,7 @@ use crate::device::cpu::eval::{Block, Epilogue};
 use crate::device::cpu::simd::Simd;
 use crate::device::cpu::step::{Context, Loader};
 use crate::device::cpu::strided::{Grid, Transfer};
-use crate::program::{Convolution, Operand};
+use crate::program::{Access, Body, Convolution, Effect, Operand};
 use std::ops::Range;
 
 /// A channels-last batch of images.
@@ -54,13 +54,22 @@ pub struct Floats {
     filters: Operand,
     out_channels: usize,
     epilogue: Epilogue,
+    plain_output: Option<Operand>,
 }
 
 impl Floats {
     pub fn new(convolution: &Convolution, shape: Shape, loader: &mut Loader) -> Self {
         let [operand, filters] = convolution.operands;
         let rows = shape.images.capacity * shape.sizes()[1].iter().product::<usize>();
+        let plain_output = match &convolution.epilogue.effects[..] {
+            [Effect::Store(Access { tensor, offset, .. }, _)] => {
+                let dense = Access { offset: *offset, ..Access::dense(*tensor, rows, shape.groups * shape.width) };
+                (convolution.epilogue == Body::store(dense)).then_some(Operand { tensor: *tensor, offset: *offset })
+            }
+            _ => None,
+        };
         Self {
+            plain_output,
             shape,
             image: Image { operand, channels: shape.groups * shape.channels() },
             filters,
@@ -100,5 +109,9 @@ impl Ends for Floats {
     unsafe fn write_sums(&self, context: &Context, block: Block) {
         // SAFETY: the caller's promises are those of `apply`.
         unsafe { self.epilogue.apply(context, block) }
+    }
+
+    fn plain_output(&self, context: &Context) -> Option<*mut f32> {
+        self.plain_output.map(|output| context.address(output.tensor).wrapping_add(output.offset))
     }
 }

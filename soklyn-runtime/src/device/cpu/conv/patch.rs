@@ -40,6 +40,8 @@ pub struct Blocks {
     positions: [usize; 2],
     /// The most images, lines and columns in a block.
     most: [usize; 3],
+    /// The number of blocks down an image.
+    bands: usize,
 }
 
 /// The images, lines and columns of one block.
@@ -65,10 +67,16 @@ impl Blocks {
             };
             // A dilated window reads much however few its positions are, so there is a floor.
             if wanted <= 16 || most[0] * reads[0].extent(most[1]) * reads[1].extent(most[2]) <= most_pixels {
-                return Self { positions, most };
+                return Self { positions, most, bands: lines.div_ceil(most[1]) };
             }
             wanted -= wanted / 4;
         }
+    }
+
+    /// With a few more bands, if that lets threads share one image evenly.
+    pub fn shared_by(self, threads: usize) -> Self {
+        let bands = self.bands.next_multiple_of(threads);
+        if self.bands > threads && bands <= self.positions[0] { Self { bands, ..self } } else { self }
     }
 
     /// The most positions in a block.
@@ -91,8 +99,7 @@ impl Blocks {
     }
 
     fn cuts(&self, images: usize) -> [usize; 3] {
-        let [lines, cols] = self.positions;
-        [images.div_ceil(self.most[0]), lines.div_ceil(self.most[1]), cols.div_ceil(self.most[2])]
+        [images.div_ceil(self.most[0]), self.bands, self.positions[1].div_ceil(self.most[2])]
     }
 }
 
@@ -168,6 +175,15 @@ impl Patch {
         if pending.len > 0 {
             visit(pending);
         }
+    }
+
+    /// The pixels of a region, if none is padding and they are consecutive on both sides.
+    pub fn as_one_run(&self, region: &Region) -> Option<Run> {
+        let Region([images, lines, cols]) = region;
+        let pixels = images.len() * self.footprints[0].extent(lines.len()) * self.footprints[1].extent(cols.len());
+        let mut whole = None;
+        self.runs(region, |run| whole = (run.len == pixels).then_some(run));
+        whole
     }
 
     /// Has `copy` write the runs of a region, and zeroes the rest.

@@ -5,7 +5,7 @@
 
 use super::Shape;
 use super::patch::Run;
-use super::sweep::{Ends, STRIP, Sweep};
+use super::sweep::{Ends, Sweep};
 use super::tile::Arithmetic;
 use crate::device::cpu::eval::Block;
 use crate::device::cpu::simd::{Routine, Vector};
@@ -81,20 +81,17 @@ impl Ends for Bytes {
     }
 
     unsafe fn write_sums(&self, context: &Context, block: Block) {
-        let (first, len) = (block.cols.start, block.cols.len());
-        // SAFETY: the columns are filters, nothing writes the table, and the caller owns these results.
-        unsafe {
-            let biases = from_raw_parts(self.table(context, FilterRow::Bias, first), len);
-            let scales = from_raw_parts(self.table(context, FilterRow::Scale, first), len);
-            let output = context.address(self.kernel.output).cast();
-            self.shape.simd.run(&Requantize { kernel: &self.kernel, block, biases, scales, output });
-        }
+        let [biases, scales] =
+            [FilterRow::Bias, FilterRow::Scale].map(|row| self.table(context, row, block.cols.start));
+        let output = context.address(self.kernel.output).cast();
+        // SAFETY: the columns are filters, and the caller owns these results.
+        unsafe { self.shape.simd.run(&Requantize { kernel: &self.kernel, block, biases, scales, output }) }
     }
 }
 
 /// Copies a group's channels of some pixels into a patch. The spare half of an odd group meets a zero in the filter.
 ///
-/// This and [`Requantize`] are plain loops, which the compiler vectorises for each instruction set.
+/// These are plain loops, which the compiler vectorises for each instruction set.
 struct Widen<'a> {
     ends: &'a Bytes,
     signal: *const i8,
@@ -111,18 +108,21 @@ impl Routine for Widen<'_> {
         let channels = if depthwise { all } else { kernel.depth() };
         // SAFETY: the pixels and channels are within the signal, and `to` has `pitch` elements for each pixel.
         unsafe {
-            if kernel.channels_first {
-                let area = kernel.window.input[0] * kernel.window.input[1];
-                for (pixel, len, byte) in Bytes::planes(run.pixel..run.pixel + run.len, area, all) {
+            if kernel.channels_first || channels < V::LANES {
+                let area = if kernel.channels_first { kernel.window.input[0] * kernel.window.input[1] } else { 1 };
+                let widen = |pixel: usize, len: usize, byte: usize, step: usize| {
                     for channel in 0..channels {
-                        let from = from_raw_parts(signal.add(byte + (group * channels + channel) * area), len);
+                        let from = signal.add(byte + (group * channels + channel) * area);
                         let to = to.add(pixel * pitch).cast::<i16>().add(channel << u8::from(depthwise));
-                        for (index, &x) in from.iter().enumerate() {
-                            *to.add(2 * index * pitch) = i16::from(x) - zero;
-                        }
+                        (0..len)
+                            .for_each(|index| *to.add(2 * index * pitch) = i16::from(*from.add(index * step)) - zero);
                     }
+                };
+                if !kernel.channels_first {
+                    return widen(0, run.len, run.pixel * all, all);
                 }
-                return;
+                let planes = Bytes::planes(run.pixel..run.pixel + run.len, area, all);
+                return planes.for_each(|(pixel, len, byte)| widen(pixel, len, byte, 1));
             }
             let dense = channels == all && all == pitch << u8::from(!depthwise);
             let (pixels, len) = if dense { (1, run.len * all) } else { (run.len, channels) };
@@ -147,52 +147,57 @@ impl Routine for Widen<'_> {
 struct Requantize<'a> {
     kernel: &'a Quantized,
     block: Block,
-    biases: &'a [i32],
-    scales: &'a [f32],
+    /// From the block's first column on. The biases are the bits of `i32`s.
+    biases: *const f32,
+    scales: *const f32,
     output: *mut i8,
-}
-
-impl Requantize<'_> {
-    /// Writes one of the block's rows to `bytes`, which has its width.
-    #[inline(always)]
-    unsafe fn row(&self, row: usize, bytes: &mut [i8]) {
-        let zero = self.kernel.output_zero;
-        let (low, high) = (-128.0 - f32::from(zero), 127.0 - f32::from(zero));
-        // SAFETY: the caller vouches that the block has the row.
-        let sums = unsafe { from_raw_parts(self.block.at.add(row * self.block.stride).cast::<i32>(), bytes.len()) };
-        for (((byte, sum), &bias), scale) in bytes.iter_mut().zip(sums).zip(self.biases).zip(self.scales) {
-            let x = sum.wrapping_add(bias) as f32 * scale;
-            let x = if x > low { x } else { low };
-            let x = if x < high { x } else { high };
-            *byte = ((x + ROUNDER).to_bits() as i8).wrapping_add(zero);
-        }
-    }
 }
 
 impl Routine for Requantize<'_> {
     #[inline(always)]
-    unsafe fn run<V: Vector>(this: &Self) {
-        let (Block { rows, cols, .. }, kernel) = (&this.block, this.kernel);
+    unsafe fn run<V: Vector>(&Self { kernel, ref block, biases, scales, output }: &Self) {
+        let (zero, channels) = (f32::from(kernel.output_zero), kernel.out_channels);
+        let area = kernel.window.output[0] * kernel.window.output[1];
         // SAFETY: the block's rows and columns are pixels and channels of the output that no other thread has.
         unsafe {
-            if !kernel.channels_first {
-                for (row, pixel) in rows.clone().enumerate() {
-                    this.row(
-                        row,
-                        from_raw_parts_mut(this.output.add(pixel * kernel.out_channels + cols.start), cols.len()),
-                    );
+            let [low, high, rounder] = [V::splat(-128.0 - zero), V::splat(127.0 - zero), V::splat(ROUNDER)];
+            let zero = low.bits(kernel.output_zero as u32);
+            for col in (0..block.cols.len()).step_by(V::LANES) {
+                let (lanes, channel) = (V::LANES.min(block.cols.len() - col), block.cols.start + col);
+                let (bias, scale) = match lanes == V::LANES {
+                    true => (V::load(biases.add(col)), V::load(scales.add(col))),
+                    false => (V::load_first(biases.add(col), lanes), V::load_first(scales.add(col), lanes)),
+                };
+                macro_rules! row {
+                    ($row:expr) => {{
+                        let sum = V::load(block.at.add($row * block.stride + col)).int_add(bias);
+                        ((sum.int_to_float() * scale).larger(low).smaller(high) + rounder).int_add(zero)
+                    }};
                 }
-                return;
-            }
-            let (area, bytes) = (kernel.window.output[0] * kernel.window.output[1], &mut [0; STRIP][..cols.len()]);
-            for (first, len, start) in Bytes::planes(rows.clone(), area, kernel.out_channels) {
-                for pixel in 0..len {
-                    this.row(first + pixel, bytes);
-                    for (channel, &byte) in cols.clone().zip(&*bytes) {
-                        *this.output.add(start + channel * area + pixel) = byte;
+                if kernel.channels_first {
+                    for (first, len, start) in Bytes::planes(block.rows.clone(), area, channels) {
+                        for pixel in 0..len {
+                            store_apart(row!(first + pixel), output.add(start + channel * area + pixel), area, lanes);
+                        }
                     }
+                    continue;
+                }
+                for (row, pixel) in block.rows.clone().enumerate() {
+                    let (values, to) = (row!(row), output.add(pixel * channels + channel));
+                    if lanes == V::LANES { values.store_low_bytes(to) } else { store_apart(values, to, 1, lanes) }
                 }
             }
+        }
+    }
+}
+
+/// Writes the low bytes of the first lanes to places that are `apart`.
+#[inline(always)]
+unsafe fn store_apart<V: Vector>(values: V, to: *mut i8, apart: usize, lanes: usize) {
+    for (lane, value) in values.to_array()[..V::LANES].iter().enumerate() {
+        if lane < lanes {
+            // SAFETY: the caller vouches for a place for each of these lanes.
+            unsafe { *to.add(lane * apart) = value.to_bits() as i8 };
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The forward pass and the gradient of the input: packs the filters, then sweeps the image block by block.
 
 use super::direct::Direct;
-use super::patch::{Blocks, Patch, Run};
+use super::patch::{Blocks, Patch, Region, Run};
 use super::winograd::{self, Winograd};
 use super::{Shape, Space, chunks};
 use crate::device::cpu::eval::Block;
@@ -10,7 +10,7 @@ use crate::program::TensorId;
 use std::ops::Range;
 
 /// The most columns that are summed before they are handed on. It is a multiple of every panel.
-pub const STRIP: usize = 64;
+const STRIP: usize = 64;
 
 /// Where the values of a convolution come from, and where its sums go.
 ///
@@ -24,6 +24,11 @@ pub trait Ends: Send + Sync {
 
     /// Takes finished sums, which no other thread has.
     unsafe fn write_sums(&self, context: &Context, block: Block);
+
+    /// The row-major tensor to which `write_sums` does nothing but copy, if there is one.
+    fn plain_output(&self, _context: &Context) -> Option<*mut f32> {
+        None
+    }
 }
 
 /// The blocks of a [`Method`], and the layouts of what each reads and writes.
@@ -73,10 +78,13 @@ impl Sweep {
     pub fn new(shape: Shape, ends: Box<dyn Ends>, loader: &mut Loader) -> Self {
         let mut space = Space::default();
         let strip = shape.padded(shape.width).min(STRIP);
-        let (method, layout) = match winograd::choose(&shape) {
+        let (method, mut layout) = match winograd::choose(&shape) {
             Some(scheme) => Winograd::plan(shape, scheme, strip, loader.threads, &mut space),
             None => Direct::plan(shape, strip),
         };
+        if shape.images.capacity * shape.groups < loader.threads {
+            layout.blocks = layout.blocks.shared_by(loader.threads);
+        }
         let (source_at, sums_at) = (space.take(layout.source.len()), space.take(layout.sums.len()));
         loader.need_scratch(space.len);
         let filters = (shape.groups * shape.padded(shape.width) * layout.filter_rows).max(1);
@@ -108,21 +116,33 @@ impl Sweep {
         });
     }
 
+    /// Where a region's patch of sums would be in the output, if the two have one layout and there is no epilogue.
+    fn sums_in_place(&self, context: &Context, region: &Region) -> Option<*mut f32> {
+        let (shape, patch) = (&self.shape, &self.layout.sums);
+        let output = self.ends.plain_output(context).filter(|_| shape.groups == 1 && patch.pitch() == shape.width)?;
+        patch.as_one_run(region).map(|run| output.wrapping_add(run.pixel * shape.width))
+    }
+
     unsafe fn block(&self, context: &Context, number: usize, group: usize, cols: Range<usize>) {
         let (shape, layout) = (&self.shape, &self.layout);
         let region = layout.blocks.region(number, shape.images.count(context.words));
         let (positions, pitch) = (region.positions(), layout.source.pitch());
         // SAFETY: `new` reserved both patches and the method's memory, and the caller owns these results.
         unsafe {
-            let (source, sums) = (context.scratch.add(self.source_at), context.scratch.add(self.sums_at));
+            let source = context.scratch.add(self.source_at);
+            let in_place = self.sums_in_place(context, &region);
+            let sums = in_place.unwrap_or(context.scratch.add(self.sums_at));
             let copy = |run: Run| self.ends.read_pixels(context, group, run, source.add(run.at), pitch);
             layout.source.fill(&region, source, copy);
             self.method.begin(context.scratch, source, positions);
             for strip in chunks(cols, STRIP) {
+                let first = if in_place.is_some() { 0 } else { strip.start };
                 for cols in shape.panels(strip.start..shape.padded(strip.end)) {
-                    let (filters, sums) =
-                        (self.filters(context, group, cols.start), sums.add(cols.start - strip.start));
+                    let (filters, sums) = (self.filters(context, group, cols.start), sums.add(cols.start - first));
                     self.method.sum(context.scratch, Panel { positions, source, filters, cols, sums });
+                }
+                if in_place.is_some() {
+                    continue;
                 }
                 let cols = group * shape.width + strip.start..group * shape.width + strip.end;
                 layout.sums.runs(&region, |Run { at, pixel, len }| {

@@ -1,12 +1,11 @@
 //! The micro-kernel: a product whose left factor is gathered through two tables of offsets.
 
-use crate::device::cpu::simd::{Routine, Simd, Vector, prefetch};
+use crate::device::cpu::simd::{Entry, Routine, Simd, Vector, prefetch};
 
 /// The most rows that are summed in registers at once.
 const TILE_ROWS: usize = 6;
 /// The most elements of `b` that rows share before the next are taken: half of a first-level cache.
 const BLOCK_ELEMENTS: usize = 4096;
-const UNROLL: usize = 4;
 
 /// How an element of `a` meets a row of `b`.
 #[derive(Clone, Copy)]
@@ -40,153 +39,140 @@ impl Gathered<'_> {
     /// # Safety
     /// All the elements that it names exist, and no other thread uses those of `c`.
     pub unsafe fn run(&self, simd: Simd, arithmetic: Arithmetic) {
-        macro_rules! entry {
-            ($terms:ty) => {
-                match self.cols / simd.lanes() {
-                    1 => simd.entry::<Tiles<$terms, 1>, Self>(),
-                    2 => simd.entry::<Tiles<$terms, 2>, Self>(),
-                    3 => simd.entry::<Tiles<$terms, 3>, Self>(),
-                    _ => simd.entry::<Tiles<$terms, 4>, Self>(),
-                }
-            };
-        }
-        let entry = match (arithmetic.integer, arithmetic.depthwise) {
-            (false, false) => entry!(Kind<false, false>),
-            (false, true) => entry!(Kind<false, true>),
-            (true, false) => entry!(Kind<true, false>),
-            (true, true) => entry!(Kind<true, true>),
+        let (rows, depth, vectors) = (self.rows.len(), self.terms.len(), self.cols >> simd.lanes().ilog2());
+        let blocks = (depth * self.cols).div_ceil(BLOCK_ELEMENTS);
+        let block = if blocks > 1 { depth.div_ceil(blocks) } else { depth };
+        // The last rows are split so that no tile has too few sums to keep the processor busy.
+        let (fives, fours) = match rows % TILE_ROWS {
+            _ if arithmetic.depthwise || vectors < simd.panel() => (0, 0),
+            0 => (0, 0),
+            1 if rows > 7 => (1, 2),
+            1 | 2 if rows > 2 => (0, 2),
+            3 if rows > 3 => (1, 1),
+            5 => (1, 0),
+            _ => (0, 1),
         };
-        // SAFETY: the caller vouches for the memory, and a `Simd` for the instructions.
-        unsafe { entry(self) }
+        let tiles = rows.div_ceil(TILE_ROWS);
+        let fetch_step = self.cols.div_ceil(tiles);
+        let mut first = 0;
+        loop {
+            let (terms, b) = (&self.terms[first..depth.min(first + block)], self.b.wrapping_add(first * self.b_stride));
+            let (mut row, mut fetch) = (0, b.wrapping_add(terms.len() * self.b_stride));
+            for (height, count) in [(TILE_ROWS, tiles - fives - fours), (5, fives), (4, fours)] {
+                if count > 0 {
+                    let end = rows.min(row + height * count);
+                    let (rows, places) = (&self.rows[row..end], &self.places[row..end]);
+                    let product = Gathered { rows, places, terms, b, add: self.add || first > 0, ..*self };
+                    // SAFETY: the caller vouches for the memory, and a `Simd` for the instructions.
+                    unsafe { kernel(simd, arithmetic, height, vectors)(&Pass { product, fetch, fetch_step }) };
+                    (row, fetch) = (end, fetch.wrapping_add(count * terms.len() * fetch_step));
+                }
+            }
+            first += block;
+            if first >= depth {
+                break;
+            }
+        }
     }
 }
 
-/// An [`Arithmetic`] as a type.
-trait Terms {
-    const INTEGER: bool;
-    const BROADCASTS: bool;
+/// Some rows and terms of a product, with the address to prefetch and how far that moves for each term of a tile.
+struct Pass<'a> {
+    product: Gathered<'a>,
+    fetch: *const f32,
+    fetch_step: usize,
 }
 
-struct Kind<const INTEGER: bool, const DEPTHWISE: bool>;
-
-impl<const INTEGER: bool, const DEPTHWISE: bool> Terms for Kind<INTEGER, DEPTHWISE> {
-    const INTEGER: bool = INTEGER;
-    const BROADCASTS: bool = !DEPTHWISE;
+/// The routine for tiles of a size. Only whole panels that are not depthwise have tiles of 4 or 5 rows.
+fn kernel<'a>(simd: Simd, arithmetic: Arithmetic, rows: usize, vectors: usize) -> Entry<Pass<'a>> {
+    macro_rules! shapes {
+        ($integer:literal, $depthwise:literal, $($rows:literal x $vectors:literal),+) => {
+            match (rows, vectors) {
+                $(($rows, $vectors) => simd.entry::<Tiles<$integer, $depthwise, $rows, $vectors>, Pass>(),)+
+                _ => unreachable!("there is no tile of {rows} rows by {vectors} vectors"),
+            }
+        };
+    }
+    match (arithmetic.integer, arithmetic.depthwise) {
+        (false, false) => shapes!(false, false, 6 x 1, 6 x 2, 6 x 3, 6 x 4, 5 x 2, 5 x 4, 4 x 2, 4 x 4),
+        (true, false) => shapes!(true, false, 6 x 1, 6 x 2, 6 x 3, 6 x 4, 5 x 2, 5 x 4, 4 x 2, 4 x 4),
+        (false, true) => shapes!(false, true, 6 x 1, 6 x 2, 6 x 3, 6 x 4),
+        (true, true) => shapes!(true, true, 6 x 1, 6 x 2, 6 x 3, 6 x 4),
+    }
 }
 
-struct Tiles<T, const VECTORS: usize>(T);
+struct Tiles<const INTEGER: bool, const DEPTHWISE: bool, const ROWS: usize, const VECTORS: usize>;
 
-impl<T: Terms, const VECTORS: usize> Routine<Gathered<'_>> for Tiles<T, VECTORS> {
+impl<const INTEGER: bool, const DEPTHWISE: bool, const ROWS: usize, const VECTORS: usize> Routine<Pass<'_>>
+    for Tiles<INTEGER, DEPTHWISE, ROWS, VECTORS>
+{
     #[inline(always)]
-    unsafe fn run<V: Vector>(whole: &Gathered) {
-        if const { VECTORS > V::PANEL } {
-            unreachable!("the columns are more than a panel");
+    unsafe fn run<V: Vector>(pass: &Pass) {
+        if const { VECTORS > V::PANEL || (ROWS < TILE_ROWS && VECTORS < V::PANEL) } {
+            unreachable!("the tile does not suit the registers");
         } else {
-            let (rows, depth, most) = (whole.rows.len(), whole.terms.len(), BLOCK_ELEMENTS / (VECTORS * V::LANES));
-            let block = if depth <= most { depth } else { depth.div_ceil(depth.div_ceil(most)) };
-            let fetch_step = (UNROLL * VECTORS * V::LANES).div_ceil(rows.div_ceil(TILE_ROWS));
-            let mut first = 0;
-            loop {
-                let terms = &whole.terms[first..depth.min(first + block)];
-                let b = whole.b.wrapping_add(first * whole.b_stride);
-                let part = Gathered { terms, b, add: whole.add || first > 0, ..*whole };
-                let mut fetch = Fetch { at: b.wrapping_add(terms.len() * whole.b_stride), step: fetch_step };
-                let mut row = 0;
-                while row < rows {
-                    // SAFETY: the caller vouches for every row.
-                    row += unsafe {
-                        if const { T::BROADCASTS && VECTORS == V::PANEL } {
-                            // The last rows are split so that no tile has too few sums to keep the processor busy.
-                            match rows - row {
-                                ..=4 | 7 | 8 => tile::<V, T, 4, VECTORS>(&part, row, &mut fetch),
-                                5 | 9 | 13 => tile::<V, T, 5, VECTORS>(&part, row, &mut fetch),
-                                _ => tile::<V, T, TILE_ROWS, VECTORS>(&part, row, &mut fetch),
-                            }
-                        } else {
-                            tile::<V, T, TILE_ROWS, VECTORS>(&part, row, &mut fetch)
-                        }
-                    };
-                }
-                first += block;
-                if first >= depth {
-                    break;
+            let (product, mut fetch) = (&pass.product, pass.fetch);
+            for (rows, places) in product.rows.chunks(ROWS).zip(product.places.chunks(ROWS)) {
+                // SAFETY: the caller vouches for every row. A short tile repeats its last, and does not store that.
+                unsafe {
+                    let mut lines = [product.a; ROWS];
+                    for (row, line) in lines.iter_mut().enumerate() {
+                        *line = product.a.add(*rows.get_unchecked(row.min(rows.len() - 1)));
+                    }
+                    let (mut sums, mut b) = ([[V::splat(0.0); VECTORS]; ROWS], product.b);
+                    // Not unrolled: given several terms at once, the compiler reorders them and runs out of registers.
+                    for &term in product.terms {
+                        prefetch(fetch);
+                        Self::add_term(&mut sums, &lines, term, b);
+                        (b, fetch) = (b.wrapping_add(product.b_stride), fetch.wrapping_add(pass.fetch_step));
+                    }
+                    Self::store(&sums, product, places);
                 }
             }
         }
     }
 }
 
-/// The next address to prefetch, and how far it moves for each [`UNROLL`] terms.
-struct Fetch {
-    at: *const f32,
-    step: usize,
-}
-
-/// Computes `ROWS` rows from `first`, or those that there are, and gives `ROWS`.
-#[inline(always)]
-unsafe fn tile<V: Vector, T: Terms, const ROWS: usize, const VECTORS: usize>(
-    part: &Gathered,
-    first: usize,
-    fetch: &mut Fetch,
-) -> usize {
-    let last = part.rows.len() - 1;
-    // SAFETY: rows past the last repeat it and are not stored; the caller vouches for the rest.
-    unsafe {
-        let mut lines = [part.a; ROWS];
-        for (row, line) in lines.iter_mut().enumerate() {
-            *line = part.a.add(*part.rows.get_unchecked(last.min(first + row)));
-        }
-        let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-        let mut b = part.b;
-        let (groups, rest) = part.terms.as_chunks::<UNROLL>();
-        for group in groups {
-            prefetch(fetch.at);
-            fetch.at = fetch.at.wrapping_add(fetch.step);
-            for &term in group {
-                add_term::<V, T, ROWS, VECTORS>(&mut sums, &lines, term, b);
-                b = b.wrapping_add(part.b_stride);
+impl<const INTEGER: bool, const DEPTHWISE: bool, const ROWS: usize, const VECTORS: usize>
+    Tiles<INTEGER, DEPTHWISE, ROWS, VECTORS>
+{
+    #[inline(always)]
+    unsafe fn add_term<V: Vector>(
+        sums: &mut [[V; VECTORS]; ROWS],
+        lines: &[*const f32; ROWS],
+        term: usize,
+        b: *const f32,
+    ) {
+        // SAFETY: the caller vouches for this term of each line, and for this row of `b`.
+        unsafe {
+            let mut right = sums[0];
+            for (vector, value) in right.iter_mut().enumerate() {
+                *value = V::load(b.add(vector * V::LANES));
+            }
+            for (sums, line) in sums.iter_mut().zip(lines) {
+                for (vector, (sum, &right)) in sums.iter_mut().zip(&right).enumerate() {
+                    let left =
+                        if DEPTHWISE { V::load(line.add(term + vector * V::LANES)) } else { V::splat(*line.add(term)) };
+                    *sum = if INTEGER { sum.int_add(left.pair_dot(right)) } else { left.mul_add(right, *sum) };
+                }
             }
         }
-        for &term in rest {
-            add_term::<V, T, ROWS, VECTORS>(&mut sums, &lines, term, b);
-            b = b.wrapping_add(part.b_stride);
-        }
+    }
+
+    #[inline(always)]
+    unsafe fn store<V: Vector>(sums: &[[V; VECTORS]; ROWS], product: &Gathered, places: &[usize]) {
         for (row, sums) in sums.iter().enumerate() {
-            if first + row <= last {
-                let c = part.c.add(*part.places.get_unchecked(first + row));
-                for (vector, &sum) in sums.iter().enumerate() {
-                    let c = c.add(vector * V::LANES);
-                    match part.add {
+            let Some(&place) = places.get(row) else { break };
+            for (vector, &sum) in sums.iter().enumerate() {
+                // SAFETY: the caller vouches for these columns at each place.
+                unsafe {
+                    let c = product.c.add(place + vector * V::LANES);
+                    match product.add {
                         false => sum.store(c),
-                        true if T::INTEGER => sum.int_add(V::load(c)).store(c),
+                        true if INTEGER => sum.int_add(V::load(c)).store(c),
                         true => (sum + V::load(c)).store(c),
                     }
                 }
-            }
-        }
-    }
-    ROWS
-}
-
-#[inline(always)]
-unsafe fn add_term<V: Vector, T: Terms, const ROWS: usize, const VECTORS: usize>(
-    sums: &mut [[V; VECTORS]; ROWS],
-    lines: &[*const f32; ROWS],
-    term: usize,
-    b: *const f32,
-) {
-    // SAFETY: the caller vouches for this term of each line, and for this row of `b`.
-    unsafe {
-        let mut right = sums[0];
-        for (vector, value) in right.iter_mut().enumerate() {
-            *value = V::load(b.add(vector * V::LANES));
-        }
-        for row in 0..ROWS {
-            let a = lines[row].add(term);
-            for vector in 0..VECTORS {
-                let left = if T::BROADCASTS { V::splat(*a) } else { V::load(a.add(vector * V::LANES)) };
-                let (right, sum) = (right[vector], &mut sums[row][vector]);
-                *sum = if T::INTEGER { sum.int_add(left.pair_dot(right)) } else { left.mul_add(right, *sum) };
             }
         }
     }

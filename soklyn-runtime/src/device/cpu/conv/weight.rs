@@ -60,9 +60,10 @@ impl Gradient {
         let rows = shape.taps() * shape.depth;
         let len = shape.groups * rows * shape.padded(shape.width);
         // A power of two shares out evenly among the usual numbers of threads.
-        let parts = 1 << (PARTIAL_ELEMENTS / len).clamp(1, MOST_PARTS).ilog2();
+        let blocks = summation.blocks().count(shape.images.capacity);
+        let parts = 1 << (PARTIAL_ELEMENTS / len).min((blocks / 2).max(2)).clamp(1, MOST_PARTS).ilog2();
         loader.need_scratch(space.len);
-        loader.need_shared(summation.blocks().count(shape.images.capacity).min(parts) * len);
+        loader.need_shared(blocks.min(parts) * len);
         let channels = [convolution.in_channels, convolution.out_channels];
         let operands = [0, 1].map(|index| Image { operand: convolution.operands[index], channels: channels[index] });
         let epilogue = Epilogue::new(&convolution.epilogue, rows, convolution.out_channels, loader);

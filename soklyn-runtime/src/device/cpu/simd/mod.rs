@@ -44,6 +44,14 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     /// The inverse of `load_columns`.
     unsafe fn store_columns(columns: [Self; 4], to: *mut f32, stride: usize);
 
+    /// Writes the low byte of every lane.
+    #[inline(always)]
+    unsafe fn store_low_bytes(self, to: *mut i8) {
+        let bytes = self.to_array().map(|lane| lane.to_bits() as i8);
+        // SAFETY: the caller vouches for a byte for each lane.
+        unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), Self::LANES) }
+    }
+
     /// `self * factor + addend`, rounded once where the processor can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     fn sqrt(self) -> Self;

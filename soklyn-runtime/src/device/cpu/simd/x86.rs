@@ -76,6 +76,10 @@ impl Vector for Avx2 {
             [Self(a), Self(b), Self(c), Self(d)]
         }
         unsafe fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self.0) }
+        unsafe fn store_low_bytes(self, to: *mut i8) {
+            let fours = _mm256_shuffle_epi8(self.int(), _mm256_set1_epi32(0x0c08_0400));
+            _mm_storeu_si64(to.cast(), _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256::<1>(fours)))
+        }
         // In pieces, because AMD's masked store takes dozens of cycles.
         unsafe fn store_first(self, to: *mut f32, count: usize) {
             let (mut rest, mut to) = (_mm256_castps256_ps128(self.0), to);
@@ -166,6 +170,7 @@ impl Vector for Avx512 {
             columns
         }
         unsafe fn store(self, to: *mut f32) { _mm512_storeu_ps(to, self.0) }
+        unsafe fn store_low_bytes(self, to: *mut i8) { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(self.int())) }
         unsafe fn store_first(self, to: *mut f32, count: usize) { _mm512_mask_storeu_ps(to, (1 << count) - 1, self.0) }
         unsafe fn store_columns(columns: [Self; 4], to: *mut f32, stride: usize) {
             let (mut low, mut high) = ([Avx2::splat(0.0); 4], [Avx2::splat(0.0); 4]);

@@ -108,7 +108,7 @@ impl Winograd {
         let least = if filter_rows * shape.width > 4 * TRANSFORMED_ELEMENTS { 56 } else { 16 };
         let all =
             shape.images.capacity * shape.sizes()[1].map(|size| size.div_ceil(scheme.tile)).iter().product::<usize>();
-        let wanted = (TRANSFORMED_ELEMENTS / filter_rows).min(48).min(all / (4 * threads)).max(least);
+        let wanted = (TRANSFORMED_ELEMENTS / filter_rows).min(48).min(all / (2 * threads)).max(least);
         let (tiling, source) = Tiling::new(shape, scheme, wanted, space);
         let (blocks, sums) = (tiling.blocks, Patch::new(tiling.writes, &tiling.blocks, strip));
         let products_apart = spread(blocks.capacity() * shape.panel());
