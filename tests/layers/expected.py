@@ -173,6 +173,14 @@ def networks() -> dict[str, tuple[tuple[int, ...], list[nn.Module]]]:
                 nn.MaxPool2d((2, 1)),
             ],
         ),
+        "before_max_pool2d": (
+            (2, 17, 16),
+            [
+                *(nn.Conv2d(2, 3, 3, padding=1), nn.BatchNorm2d(3), nn.ReLU(), nn.MaxPool2d(2)),
+                *(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.SiLU(), nn.MaxPool2d(3, 2, 1)),
+                *(nn.Conv2d(4, 2, 1), nn.LeakyReLU(0.1), nn.MaxPool2d(2), nn.Flatten()),
+            ],
+        ),
         "avg_pool2d": ((2, 9, 12), [nn.AvgPool2d(2), nn.AvgPool2d(3, 1, 1), nn.AvgPool2d((2, 3), (2, 1), (1, 0))]),
         "upsample": ((2, 2, 1), [nn.Upsample(scale_factor=2), nn.Upsample(scale_factor=3, mode="bilinear")]),
         "shapes": (

@@ -114,6 +114,12 @@ cases! {
         MaxPool2d(2).stride(1).dilation_hw(1, 2),
         MaxPool2d(1).kernel_hw(2, 1),
     }
+    // The compiler moves the gradients of these activations and norms to the pooled images.
+    before_max_pool2d: [2, 17, 16] -> [8] {
+        Conv2d(3, 3).padding(1), BatchNorm, Relu, MaxPool2d(2),
+        Conv2d(4, 3).padding(1), BatchNorm, Silu, MaxPool2d(3).stride(2).padding(1),
+        Conv2d(2, 1), LeakyRelu(0.1), MaxPool2d(2), Flatten,
+    }
     avg_pool2d: [2, 9, 12] -> [2, 3, 4] {
         AvgPool2d(2),
         AvgPool2d(3).stride(1).padding(1),
