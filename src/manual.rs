@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     readme: "../README.md",
+    convolution: "../docs/convolution.md",
     guide: "../docs/guide.md",
     pytorch: "../docs/pytorch.md",
     sequences: "../docs/sequences.md",

@@ -95,7 +95,9 @@ def values_for(case: Case, random: np.random.Generator) -> Arrays:
 def main() -> None:
     """Write the file beside this script."""
     random = np.random.default_rng(0)
-    tensors = {f"{name}.{key}": value for name, case in CASES.items() for key, value in values_for(case, random).items()}
+    tensors = {
+        f"{name}.{key}": value for name, case in CASES.items() for key, value in values_for(case, random).items()
+    }
     path = Path(__file__).with_name("onnx_runtime.safetensors")
     save_file(tensors, path, metadata={"onnxruntime": onnxruntime.__version__})
 

@@ -128,6 +128,11 @@ fn check_pass(target: &Target, pass: ConvPass) {
     for (number, spec) in common_layers().into_iter().chain(large).enumerate() {
         Spec { epilogue: Epilogue::nth(number + pass as usize), ..spec }.check(target, pass);
     }
+    // One tall image, which threads share by bands, with results that a device may write in place.
+    for (kernel, stride) in target.either(vec![(3, 1), (2, 2)], Vec::new()) {
+        let window = window([56 * stride, 16], [kernel; 2], [stride; 2], [1; 2], [kernel - 2; 4]);
+        Spec::new(1, window, [32, 16], 1).check(target, pass);
+    }
     for seed in 0..target.either(120, 1) {
         Spec::random(&mut Random::new(3 * seed + pass as usize)).check(target, pass);
     }
