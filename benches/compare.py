@@ -125,7 +125,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.15, help="the length of a round")
     parser.add_argument("--binary", help="the executable of `cargo bench`, where there is no Rust toolchain")
-    parser.add_argument("--also", action="append", default=[], metavar="COMMAND", help="more peers; see benches/rust")
+    parser.add_argument("--also", action="append", default=[], metavar="COMMAND", help="a program with more peers")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write each row to this file, as it is measured")
     args = parser.parse_args()
 
