@@ -141,7 +141,9 @@ impl Download {
 fn agent(url: &str, bytes: u64) -> ureq::Agent {
     // The system's roots include those of a company's proxy.
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-    let tls = tls.unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider())).build();
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which public, checksummed files do not need")]
+    let provider = rustls::crypto::ring::default_provider();
+    let tls = tls.unversioned_rustls_crypto_provider(Arc::new(provider)).build();
     let uri = url.parse::<ureq::http::Uri>().ok();
     let local = matches!(uri.as_ref().and_then(|uri| uri.host()), Some("localhost" | "127.0.0.1" | "[::1]"));
     ureq::Agent::config_builder()
