@@ -180,3 +180,14 @@ fn a_restored_optimizer_goes_on_with_the_same_bits() -> Result<()> {
     assert_same_bits("weights", &all_values(&copies[0].params()), &all_values(&nets[0].params()));
     Ok(())
 }
+
+#[test]
+fn batch_norm_on_one_row_is_refused() -> Result<()> {
+    let device = Device::cpu();
+    let (net, x) = (Net::new(&device, 0)?, Batch::<4, D1<5>>::from_slice(&device, &[0.5; 5])?);
+    let before = all_values(&net.params());
+    assert_error(Step::new(&x, 0, |x| Ok([net.call(&x, Mode::Train)]))?.run(&x), &["BatchNorm"]);
+    assert_error(net.call(&x.to_tensor(), Mode::Train).to_vec(), &["BatchNorm"]);
+    assert_same_bits("statistics", &all_values(&net.params()), &before);
+    Ok(())
+}
