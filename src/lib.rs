@@ -1,5 +1,9 @@
 //! Neural networks whose shapes are checked when your program compiles, and whose training step is one fused
 //! program on a CPU or a GPU.
+//!
+//! Declare a network with [`network!`] from the [`layers`], fill a [`Batch`] on a [`Device`], train with a [`Trainer`]
+//! and predict with a [`Predictor`]. [`data`] reads your files, and [`Tensor`] and [`Step`] serve custom training. The
+//! repository's `docs` folder is the manual.
 
 mod batch;
 pub mod convolution;
@@ -39,18 +43,17 @@ pub use trainer::{Trainer, TrainerBuilder};
 ///
 /// It leaves out [`Error`] and [`Result`], which would hide others of those names.
 pub mod prelude {
-    pub use crate::data::{Array, Dataset, Encoder, Loader, Pairs, Prediction, Table};
-    pub use crate::fit::Metric;
-    pub use crate::layers::*;
-    pub use crate::loss::*;
-    pub use crate::optim::*;
-    pub use crate::{Backward, Init, Message, Mode, Param, Sliding, Value};
-    pub use crate::{Batch, D0, D1, D2, D3, D4, Sample};
-    pub use crate::{Device, Params, Precision, Weights};
-    pub use crate::{Generator, Sampling};
-    pub use crate::{Network, network};
-    pub use crate::{Optimizer, Step, Tensor, no_grad};
-    pub use crate::{Predictor, Schedule, Trainer};
+    #[doc(no_inline)]
+    pub use crate::{
+        Backward, Batch, D0, D1, D2, D3, D4, Device, Generator, Init, Message, Mode, Network, Optimizer, Param, Params,
+        Precision, Predictor, Sample, Sampling, Schedule, Sliding, Step, Tensor, Trainer, Value, Weights,
+        data::{Array, Dataset, Encoder, Loader, Pairs, Prediction, Table},
+        fit::Metric,
+        layers::*,
+        loss::*,
+        network, no_grad,
+        optim::*,
+    };
 }
 
 /// What only the code that `network!` writes may use. It can change in any release.

@@ -138,6 +138,7 @@ impl Download {
     }
 }
 
+#[allow(deprecated, reason = "the provider that replaces `ring` is far slower to build")]
 fn agent(url: &str, bytes: u64) -> ureq::Agent {
     // The system's roots include those of a company's proxy.
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);

@@ -272,7 +272,7 @@ fn abridged(items: Vec<String>) -> String {
     const SHOWN: usize = 6;
     match items.len() {
         0 => "none".into(),
-        ..=SHOWN => items.join(", "),
+        1..=SHOWN => items.join(", "),
         count => format!("{} and {} more", items[..SHOWN].join(", "), count - SHOWN),
     }
 }

@@ -31,9 +31,11 @@ fn load(bytes: &[u8]) -> Result<Line> {
     Line::from_bytes(&Device::cpu(), bytes)
 }
 
+type Convert<T> = fn(f32) -> T;
+
 #[test]
 fn other_float_types_load_from_misaligned_data() -> Result<()> {
-    let encoders: [(&str, fn(f32) -> Vec<u8>); 4] = [
+    let encoders: [(&str, Convert<Vec<u8>>); 4] = [
         ("F32", |value| value.to_le_bytes().into()),
         ("F64", |value| f64::from(value).to_le_bytes().into()),
         ("F16", |value| f16::from_f32(value).to_le_bytes().into()),
@@ -55,7 +57,7 @@ fn saved_files_have_pytorchs_names_and_types() -> Result<()> {
     assert_eq!(std::fs::read(scratch.join("net"))?, net.to_bytes()?);
     assert_eq!(Stateful::load(&Device::cpu(), scratch.join("net"))?.to_bytes()?, net.to_bytes()?);
 
-    let rounders: [(_, _, fn(f32) -> f32); 3] = [
+    let rounders: [(_, _, Convert<f32>); 3] = [
         (Precision::F32, Dtype::F32, |value| value),
         (Precision::F16, Dtype::F16, |value| f16::from_f32(value).into()),
         (Precision::Bf16, Dtype::BF16, |value| bf16::from_f32(value).into()),
