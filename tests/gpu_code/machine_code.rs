@@ -19,6 +19,7 @@ fn is_reduced(kernel: &Kernel) -> bool {
     match kernel {
         Kernel::Product(product) => product.precision != Precision::F32,
         Kernel::Convolution(convolution) => convolution.precision != Precision::F32,
+        Kernel::Attention(attention) => attention.form.precision != Precision::F32,
         Kernel::Chain(chain) => chain.steps.iter().any(is_reduced),
         _ => false,
     }

@@ -22,7 +22,7 @@ $MULTIPLY
         tile[at / PADDED_WIDTH * PITCH + i] = line < lines && i < WIDTH ? element : 0.0f; \
     }
 
-KERNEL(THREADS) attention($PARAMETERS) {
+KERNEL_WITH_ROOM(THREADS, 1) attention($PARAMETERS) {
     $POINTERS
     SHARED float own_scored[TILE * PITCH];
     SHARED float other_scored[TILE * PITCH];

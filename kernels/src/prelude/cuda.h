@@ -7,6 +7,9 @@ typedef unsigned short ushort;
 typedef unsigned int uint;
 
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+// Opens a kernel that may use its share of the registers when so many blocks are on a multiprocessor. Left to itself,
+// ptxas sometimes spills a few registers to fit one more block.
+#define KERNEL_WITH_ROOM(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
 #define DEVICE static __device__ __forceinline__
 #define GLOBAL
 #define RESTRICT __restrict__

@@ -2,6 +2,7 @@
 // Loads and stores are macros, so that they serve every address space.
 
 #define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
+#define KERNEL_WITH_ROOM(threads, blocks) KERNEL(threads)
 #define DEVICE static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define RESTRICT restrict

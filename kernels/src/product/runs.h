@@ -1,13 +1,5 @@
 // What all the kernels for products share.
 
-// Opens a kernel that may use its share of the registers when so many blocks are on a multiprocessor. Left to itself,
-// ptxas sometimes spills a few registers to fit one more block.
-#ifdef __CUDACC__
-#define KERNEL_WITH_ROOM(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
-#else
-#define KERNEL_WITH_ROOM(threads, blocks) KERNEL(threads)
-#endif
-
 // Moves 1, 2 or 4 neighbouring floats between a thread's array and memory in one access. `count` is a constant.
 
 DEVICE void spread2(float* to, float2 v) { to[0] = v.x, to[1] = v.y; }
