@@ -1,7 +1,7 @@
 //! Giving parameters new values. Each write checks everything first, and other threads see all of it or none.
 
 use super::{Entry, Params, floats, layout, list, wrong_length};
-use crate::step::Session;
+use crate::step::Tracing;
 use crate::tensor::blend_in_step;
 use soklyn_runtime::device::Buffer;
 use soklyn_runtime::{Error, Result};
@@ -24,7 +24,7 @@ impl Params {
     /// In the closure of a [`Step`](crate::Step) it becomes part of every run, as does [`lerp`](Self::lerp).
     #[track_caller]
     pub fn copy_from(&self, other: &Self) -> Result<()> {
-        if Session::is_open() {
+        if Tracing::is_open() {
             return blend_in_step(self, &self.counterparts(other)?, 1.0, Location::caller());
         }
         self.store(&self.values_in(&self.counterparts(other)?)?)
@@ -38,7 +38,7 @@ impl Params {
         if !t.is_finite() {
             return Err(Error::invalid(format!("lerp: the fraction is {t}; it must be a finite number")));
         }
-        if Session::is_open() {
+        if Tracing::is_open() {
             return blend_in_step(self, &self.counterparts(other)?, t, Location::caller());
         }
         let ends = self.values_in(&self.counterparts(other)?)?;
@@ -96,7 +96,7 @@ impl Params {
 
 /// Refuses a read or a write by the host while a step is being traced.
 pub(super) fn refuse_in_step() -> Result<()> {
-    if !Session::is_open() {
+    if !Tracing::is_open() {
         return Ok(());
     }
     Err(Error::invalid(

@@ -3,12 +3,12 @@
 mod inputs;
 mod optimizer;
 mod results;
-mod session;
+mod tracing;
 
 pub use inputs::StepInputs;
 pub use optimizer::Optimizer;
 pub(crate) use results::Outcome;
-pub(crate) use session::{Session, change_state};
+pub(crate) use tracing::{Tracing, change_state};
 
 use crate::batch::{RawBatch, common_rows};
 use crate::params::Bindings;
@@ -129,17 +129,17 @@ impl StepProgram {
     fn new(inputs: &[&RawBatch], seed: u64, precision: Precision, body: Body<'_>, site: Site) -> Result<Self> {
         let device = inputs[0].buffer.device();
         let status = Status::new(&Buffer::new(device, 1)?)?;
-        let ((outputs, steps), session) = Session::during(Some((seed, status.steps.clone())), site, || {
-            let arguments = inputs.iter().enumerate().map(|(position, batch)| Session::argument(position, batch, site));
+        let ((outputs, steps), tracing) = Tracing::during(Some((seed, status.steps.clone())), site, || {
+            let arguments = inputs.iter().enumerate().map(|(position, batch)| Tracing::argument(position, batch, site));
             let outputs = body(arguments.collect::<Result<_>>()?)?;
-            let steps = Session::state(&status.steps.buffer, status.steps.parameter.stored_type(), site).0?;
+            let steps = Tracing::state(&status.steps.buffer, status.steps.parameter.stored_type(), site).0?;
             Ok((outputs.into_iter().map(|output| output.0).collect::<Result<Vec<_>>>()?, steps))
         })?;
-        let pending = Pending::under(&outputs.iter().chain([&steps]).chain(session.roots()).collect::<Vec<_>>());
+        let pending = Pending::under(&outputs.iter().chain([&steps]).chain(tracing.roots()).collect::<Vec<_>>());
         for visit in &pending.visits {
             device
                 .require_same(&visit.record.device)
-                .and_then(|()| session.admit(&visit.record))
+                .and_then(|()| tracing.admit(&visit.record))
                 .map_err(|error| located(site, error))?;
         }
 
@@ -150,13 +150,13 @@ impl StepProgram {
             let replay = pending.replay(graph, false);
             let slots: Vec<_> = outputs.iter().map(|output| graph.output(replay.value(output))).collect();
             let verdict = checks.verdict(graph, None);
-            session.write_back(&replay, verdict.good);
+            tracing.write_back(&replay, verdict.good);
             status.trace(&mut bindings, replay.value(&steps), &checks, verdict);
             (replay.sources, slots, checks.reasons(), bindings)
         })?;
         let mut program =
             compile(&recording.nodes, recording.words, device, &Options { precision, ..Options::default() })?;
-        program.row_rules.extend(&session.row_rules);
+        program.row_rules.extend(&tracing.row_rules);
         let mut runner = Runner::new(device, program)?;
         sources.bind(&mut runner)?;
         bindings.bind(&mut runner)?;
@@ -171,7 +171,7 @@ impl StepProgram {
     }
 
     fn run(&mut self, inputs: &[&RawBatch]) -> Result<&[Arc<Record>]> {
-        if Session::is_open() {
+        if Tracing::is_open() {
             return Err(Error::invalid("a step cannot run inside `Step::new`; write its code in the closure"));
         }
         for (word, &batch) in inputs.iter().enumerate() {

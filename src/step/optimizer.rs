@@ -1,6 +1,6 @@
 //! [`Optimizer`]: an update rule with its state, for tensor code.
 
-use super::{Session, change_state};
+use super::{Tracing, change_state};
 use crate::files::Weights;
 use crate::optim::{Trained, UpdateRule, Updater, penalized};
 use crate::params::{Entry, Params};
@@ -122,18 +122,18 @@ impl Optimizer {
         }
 
         let device = self.updates.buffer.device();
-        let rate = Session::leaf(device, Type::scalar(DType::F32), Origin::Setting(self.rate.clone()), site);
+        let rate = Tracing::leaf(device, Type::scalar(DType::F32), Origin::Setting(self.rate.clone()), site);
         let rate = Tensor(Ok(Arc::new(rate)));
         let before: Vec<_> =
-            states.iter().map(|entry| Session::state(&entry.buffer, entry.parameter.stored_type(), site)).collect();
+            states.iter().map(|entry| Tracing::state(&entry.buffer, entry.parameter.stored_type(), site)).collect();
         let inputs: Vec<_> = [loss, &rate].into_iter().chain(&gradients).chain(&before).collect();
         let mut results = apply_many(site, &inputs, &mut |values| {
             let (gradients, states) = values[2..].split_at(learners.len());
             Ok(self.updated(values[0], values[1], &learners, gradients, states))
         })?;
-        results.split_off(states.len()).into_iter().try_for_each(Session::check)?;
+        results.split_off(states.len()).into_iter().try_for_each(Tracing::check)?;
         let assign = |(entry, value): (&Entry, Tensor)| {
-            Session::assign(&entry.buffer, entry.parameter.stored_type(), value, site)
+            Tracing::assign(&entry.buffer, entry.parameter.stored_type(), value, site)
         };
         states.into_iter().zip(results).try_for_each(assign)
     }

@@ -2,7 +2,7 @@
 
 use super::record::{Origin, Record, State, next_number};
 use super::{Site, Tensor, autograd, evaluate, located};
-use crate::step::Session;
+use crate::step::Tracing;
 use rustc_hash::FxHashMap;
 use soklyn_runtime::device::Device;
 use soklyn_runtime::graph::{Graph, NodeId, Op, Value, carries_gradient, record};
@@ -64,8 +64,8 @@ pub(crate) fn extend(device: &Device, site: Site, trace: &mut Tracer<'_>) -> Res
         records.insert(key, next_key(device, site)?);
     }
     let step = common_step(device, records.values()).map_err(|error| located(site, error))?;
-    Session::with(|session| session.row_rules.extend(&recording.row_rules));
-    if !Session::is_open() {
+    Tracing::with(|tracing| tracing.row_rules.extend(&recording.row_rules));
+    if !Tracing::is_open() {
         let long: Vec<_> = records.values().filter(|record| record.state().depth > LONGEST_PENDING).collect();
         evaluate::evaluate(&long)?;
     }
@@ -98,7 +98,7 @@ fn common_step<'a>(device: &Device, inputs: impl Iterator<Item = &'a Arc<Record>
     let mut step = None;
     for input in inputs {
         device.require_same(&input.device)?;
-        if input.step.is_some() && input.step != Session::with(|session| session.id) {
+        if input.step.is_some() && input.step != Tracing::with(|tracing| tracing.id) {
             return Err(Error::invalid(
                 "this tensor belongs to the closure of a `Step`, and exists only there and on its thread; return it \
                  from the closure to get its value from `run`",
@@ -110,7 +110,7 @@ fn common_step<'a>(device: &Device, inputs: impl Iterator<Item = &'a Arc<Record>
 }
 
 fn next_key(device: &Device, site: Site) -> Result<Arc<Record>> {
-    let key = match Session::next_draw(site) {
+    let key = match Tracing::next_draw(site) {
         Some((count, key)) => apply(site, &[&count], &mut |x| x[0].integer(key).hash(x[0])),
         None => {
             let key = random_key(GENERATOR[0].load(Ordering::Relaxed), GENERATOR[1].fetch_add(1, Ordering::Relaxed));

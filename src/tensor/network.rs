@@ -7,7 +7,7 @@ use super::{Site, Tensor, located};
 use crate::batch::SampleType;
 use crate::network::Core;
 use crate::params::{Entry, Params};
-use crate::step::{Session, change_state};
+use crate::step::{Tracing, change_state};
 use soklyn_runtime::device::Buffer;
 use soklyn_runtime::graph::{Mode, Node, Op, Type, Value};
 use soklyn_runtime::{Error, Result};
@@ -22,9 +22,9 @@ pub(crate) struct Shadow(Arc<Mutex<Option<(u64, Tensor)>>>);
 
 /// The present values of parameters, in their stored order, as variables.
 fn variables(entries: &[Entry], site: Site) -> Result<Vec<Tensor>> {
-    if Session::is_open() {
+    if Tracing::is_open() {
         let variable = |entry: &Entry| {
-            let value = Session::state(&entry.buffer, entry.parameter.stored_type(), site);
+            let value = Tracing::state(&entry.buffer, entry.parameter.stored_type(), site);
             if entry.parameter.is_trained() {
                 value.as_variable(Origin::Parameter(entry.buffer.clone()), site)
             } else {
@@ -124,7 +124,7 @@ impl Core {
             change_state(self.device(), site, || {
                 for (&position, value) in updated.iter().zip(statistics) {
                     let Entry { buffer, parameter, .. } = &params.entries()[position];
-                    Session::assign(buffer, parameter.stored_type(), value, site)?;
+                    Tracing::assign(buffer, parameter.stored_type(), value, site)?;
                 }
                 Ok(())
             })?;
@@ -149,14 +149,14 @@ fn accept(input: &Value<'_>, first: &Value<'_>, declared: &SampleType, network: 
 pub(crate) fn blend_in_step(own: &Params, others: &Params, fraction: f32, site: Site) -> Result<()> {
     for (entry, other) in own.entries().iter().zip(others.entries()) {
         let ty = entry.parameter.stored_type();
-        let start = Session::state(&entry.buffer, ty, site);
+        let start = Tracing::state(&entry.buffer, ty, site);
         let order = other.parameter.stored.inverse().then(&entry.parameter.stored);
-        let end = Session::state(&other.buffer, other.parameter.stored_type(), site).permuted(&order);
+        let end = Tracing::state(&other.buffer, other.parameter.stored_type(), site).permuted(&order);
         let mut blended = apply_many(site, &[&start, &end], &mut |x| {
             let copies = fraction == 1.0 || !x[0].is_f32();
             Ok(vec![if copies { x[1] } else { x[0] + (x[1] - x[0]) * fraction }])
         })?;
-        Session::assign(&entry.buffer, ty, blended.swap_remove(0), site)?;
+        Tracing::assign(&entry.buffer, ty, blended.swap_remove(0), site)?;
     }
     Ok(())
 }

@@ -18,10 +18,10 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 thread_local! {
-    static OPEN: RefCell<Option<Session>> = const { RefCell::new(None) };
+    static OPEN: RefCell<Option<Tracing>> = const { RefCell::new(None) };
 }
 
-pub(crate) struct Session {
+pub(crate) struct Tracing {
     /// Above the number of every record made before it.
     pub id: u64,
     pub row_rules: Vec<RowRule>,
@@ -39,8 +39,8 @@ struct Tracked {
     now: Arc<Record>,
 }
 
-impl Session {
-    /// Looks at this thread's open session. `work` must not use tensors.
+impl Tracing {
+    /// Looks at this thread's open trace. `work` must not use tensors.
     pub fn with<R>(work: impl FnOnce(&mut Self) -> R) -> Option<R> {
         OPEN.with_borrow_mut(|open| open.as_mut().map(work))
     }
@@ -49,7 +49,7 @@ impl Session {
         Self::with(|_| ()).is_some()
     }
 
-    /// Opens a session for as long as `work` takes.
+    /// Opens a trace for as long as `work` takes.
     pub(super) fn during<R>(
         random: Option<(u64, Entry)>,
         site: Site,
@@ -67,13 +67,13 @@ impl Session {
         let (row_rules, states, checks) = Default::default();
         OPEN.set(Some(Self { id: next_number(), row_rules, random, draws: 0, states, checks }));
         let _close = CloseOnPanic;
-        Ok((work()?, OPEN.take().expect("only this function closes a session")))
+        Ok((work()?, OPEN.take().expect("only this function closes a trace")))
     }
 
-    /// A leaf that exists only in the open session.
+    /// A leaf that exists only in the open trace.
     pub fn leaf(device: &Device, ty: Type, origin: Origin, site: Site) -> Record {
         let mut leaf = Record::leaf(device, ty, origin, site);
-        leaf.step = Self::with(|session| session.id);
+        leaf.step = Self::with(|tracing| tracing.id);
         leaf
     }
 
@@ -86,10 +86,10 @@ impl Session {
         Ok(Tensor(Ok(Arc::new(leaf))))
     }
 
-    /// The contents of a buffer at this point of the open session. No gradient flows through them.
+    /// The contents of a buffer at this point of the open trace. No gradient flows through them.
     pub fn state(buffer: &Buffer, ty: Type, site: Site) -> Tensor {
         let start = Arc::new(Self::leaf(buffer.device(), ty, Origin::State(buffer.clone()), site));
-        Tensor(Ok(Self::with(|session| session.tracked(&start).now.clone()).unwrap_or(start)))
+        Tensor(Ok(Self::with(|tracing| tracing.tracked(&start).now.clone()).unwrap_or(start)))
     }
 
     /// Gives a buffer new contents, for the code that follows and when the program ends.
@@ -97,22 +97,22 @@ impl Session {
         let (start, now) =
             (Arc::new(Self::leaf(buffer.device(), ty, Origin::State(buffer.clone()), site)), value.detach().0?);
         buffer.device().require_same(&now.device).map_err(|error| located(site, error))?;
-        Self::with(|session| session.tracked(&start).now = now);
+        Self::with(|tracing| tracing.tracked(&start).now = now);
         Ok(())
     }
 
     /// Makes the program run a record that raises a flag.
     pub fn check(raise: Tensor) -> Result<()> {
         let raise = raise.0?;
-        Self::with(|session| session.checks.push(raise));
+        Self::with(|tracing| tracing.checks.push(raise));
         Ok(())
     }
 
     /// The count of good runs and a key of its own for one use of random numbers; `None` outside a `Step`.
     pub fn next_draw(site: Site) -> Option<(Tensor, u32)> {
-        let (count, key) = Self::with(|session| {
-            session.draws += 1;
-            session.random.as_ref().map(|(seed, count)| (count.clone(), random_key(*seed, session.draws)))
+        let (count, key) = Self::with(|tracing| {
+            tracing.draws += 1;
+            tracing.random.as_ref().map(|(seed, count)| (count.clone(), random_key(*seed, tracing.draws)))
         })??;
         Some((Self::state(&count.buffer, count.parameter.stored_type(), site), key))
     }
@@ -159,17 +159,17 @@ impl Session {
 
 /// Runs code that changes state: as part of the open step, or else at once, waiting to learn whether it was good.
 pub(crate) fn change_state(device: &Device, site: Site, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    if Session::is_open() {
+    if Tracing::is_open() {
         return work();
     }
-    let ((), session) = Session::during(None, site, work)?;
-    let pending = Pending::under(&session.roots().collect::<Vec<_>>());
-    let kept = worth_keeping(&pending.visits, &[], session.id);
+    let ((), tracing) = Tracing::during(None, site, work)?;
+    let pending = Pending::under(&tracing.roots().collect::<Vec<_>>());
+    let kept = worth_keeping(&pending.visits, &[], tracing.id);
     let (recording, (sources, slots, reasons)) = record(&[], |graph| {
         let checks = Checks::new(graph);
         let replay = pending.replay(graph, true);
         let good = checks.verdict(graph, None).good;
-        session.write_back(&replay, good);
+        tracing.write_back(&replay, good);
         let verdict = good.select(graph.integer(u32::MAX), checks.cause(graph));
         let results = kept.iter().map(|record| replay.value(record)).chain([verdict]);
         let slots: Vec<_> = results.map(|value| (graph.output(value), value.elements())).collect();
