@@ -23,7 +23,7 @@
 #define make_uint4(x, y, z, w) ((uint4)(x, y, z, w))
 
 #define cosf cos
-#define erff erf
+#define erff saturating_erf
 #define expf exp
 #define fabsf fabs
 #define floorf floor
@@ -34,7 +34,11 @@
 #define rintf rint
 #define sinf sin
 #define sqrtf sqrt
-#define tanhf tanh
+#define tanhf saturating_tanh
+
+// OpenCL lets these stop just short of 1, and a gradient such as Mish's multiplies that gap by a large input.
+DEVICE float saturating_erf(float x) { return fabs(x) > 4.0f ? copysign(1.0f, x) : erf(x); }
+DEVICE float saturating_tanh(float x) { return fabs(x) > 10.0f ? copysign(1.0f, x) : tanh(x); }
 
 DEVICE float f16_to_f32(ushort bits) { return vload_half(0, (const __private half*)&bits); }
 
