@@ -115,7 +115,8 @@ fn a_refused_step_changes_nothing() -> Result<()> {
 
 #[test]
 fn a_trainer_too_large_for_memory_says_what_it_needs() -> Result<()> {
-    network! { struct Huge: [1] -> [1] { repeat 400 { Dense(32), Tanh }, Dense(1) } }
+    // Without the norm, a chain would need memory for only a few rows.
+    network! { struct Huge: [1] -> [1] { repeat 400 { Dense(32), Tanh }, BatchNorm, Dense(1) } }
     let trainer = Trainer::<60_000_000, _, _>::new(&Huge::new(&Device::cpu(), 0)?, Mse, Sgd(0.1));
     assert_eq!(assert_error(trainer, &["needed", "free"]).kind(), soklyn::ErrorKind::OutOfMemory);
     Ok(())

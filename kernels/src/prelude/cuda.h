@@ -111,3 +111,13 @@ DEVICE bool block_arrives_last(uint* counter, uint blocks) {
 // These read from L2, because the L1 cache does not see other blocks' writes.
 #define load_published(p) __ldcg(p)
 #define load4_published(p) __ldcg((const float4*)(p))
+
+DEVICE uint shared_address(const void* pointer) { return (uint)__cvta_generic_to_shared(pointer); }
+
+// Always one access. In a long run of plain vector loads the compiler splits some, and the pieces conflict in banks.
+DEVICE float4 load4_shared(const float* p) {
+    float4 v;
+    asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "r"(shared_address(p)) : "memory");
+    return v;
+}

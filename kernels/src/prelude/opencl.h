@@ -102,3 +102,5 @@ DEVICE void raise_flag(__global float* flag) { atomic_xchg((volatile __global ui
 // Here, what other blocks wrote is read only by a later launch.
 #define load_published load_f32
 #define load4_published load4_f32
+
+#define load4_shared load4_f32

@@ -22,11 +22,11 @@ DEVICE void $CORE_multiply(float sums[$OWN_ROWS][$OWN_COLS], IN_SHARED const flo
                           uint worker, uint term) {
 #if $A_ALONG_TERMS
     float left[$OWN_ROWS][4];
-    UNROLL for (uint i = 0; i < $OWN_ROWS; i++) READ_RUN(4, left[i], a + $CORE_a_at($CORE_row(worker, i), term));
+    UNROLL for (uint i = 0; i < $OWN_ROWS; i++) READ_SHARED(4, left[i], a + $CORE_a_at($CORE_row(worker, i), term));
 #endif
 #if $B_ALONG_TERMS
     float right[$OWN_COLS][4];
-    UNROLL for (uint j = 0; j < $OWN_COLS; j++) READ_RUN(4, right[j], b + $CORE_b_at($CORE_col(worker, j), term));
+    UNROLL for (uint j = 0; j < $OWN_COLS; j++) READ_SHARED(4, right[j], b + $CORE_b_at($CORE_col(worker, j), term));
 #endif
     UNROLL for (uint t = 0; t < 4; t++) {
         float column[$OWN_ROWS], row[$OWN_COLS];
@@ -34,14 +34,14 @@ DEVICE void $CORE_multiply(float sums[$OWN_ROWS][$OWN_COLS], IN_SHARED const flo
 #if $A_ALONG_TERMS
             column[i] = left[i][t];
 #else
-            READ_RUN($ROW_RUN, column + i, a + $CORE_a_at($CORE_row(worker, i), term + t));
+            READ_SHARED($ROW_RUN, column + i, a + $CORE_a_at($CORE_row(worker, i), term + t));
 #endif
         }
         UNROLL for (uint j = 0; j < $OWN_COLS; j += $COL_RUN) {
 #if $B_ALONG_TERMS
             row[j] = right[j][t];
 #else
-            READ_RUN($COL_RUN, row + j, b + $CORE_b_at($CORE_col(worker, j), term + t));
+            READ_SHARED($COL_RUN, row + j, b + $CORE_b_at($CORE_col(worker, j), term + t));
 #endif
         }
         UNROLL for (uint i = 0; i < $OWN_ROWS; i++) {

@@ -12,6 +12,12 @@ DEVICE void spread4(float* to, float4 v) { to[0] = v.x, to[1] = v.y, to[2] = v.z
         else *(to) = load_f32(from);                         \
     } while (0)
 
+#define READ_SHARED(count, to, from)                       \
+    do {                                                   \
+        if ((count) == 4) spread4(to, load4_shared(from)); \
+        else READ_RUN(count, to, from);                    \
+    } while (0)
+
 #define WRITE_RUN(count, to, from)                                                                 \
     do {                                                                                           \
         if ((count) == 4) store4_f32(to, make_float4((from)[0], (from)[1], (from)[2], (from)[3])); \

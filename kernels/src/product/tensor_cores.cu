@@ -1,7 +1,5 @@
 // The instructions of sm_80 that products use.
 
-DEVICE uint shared_address(const void* pointer) { return (uint)__cvta_generic_to_shared(pointer); }
-
 // Starts copying from global to shared memory. If `exists` is false it reads nothing, and writes zeros.
 template <int BYTES> DEVICE void start_copy(void* to, const void* from, bool exists) {
     const uint address = shared_address(to), length = exists ? BYTES : 0;

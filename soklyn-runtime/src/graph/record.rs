@@ -87,7 +87,8 @@ pub fn record<R>(frozen: &[bool], mut trace: impl FnMut(&Graph<'_>) -> R) -> Res
             Err(Error::invalid(graph.failure().as_str()))
         } else {
             let (nodes, words) = (graph.nodes.to_vec(), graph.words.get());
-            let marked = (0..words.min(u128::BITS as usize)).filter(|word| graph.several_rows.get() >> word & 1 == 1);
+            // Not only this graph's words: an operation on a step's tensors marks those of the step.
+            let marked = (0..u128::BITS as usize).filter(|word| graph.several_rows.get() >> word & 1 == 1);
             let row_rules = marked.map(RowRule::Several).collect();
             Ok((Recording { nodes, parameters: graph.parameters(), layers: graph.layers(), words, row_rules }, result))
         };
