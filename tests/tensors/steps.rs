@@ -186,8 +186,8 @@ fn batch_norm_on_one_row_is_refused() -> Result<()> {
     let device = Device::cpu();
     let (net, x) = (Net::new(&device, 0)?, Batch::<4, D1<5>>::from_slice(&device, &[0.5; 5])?);
     let before = all_values(&net.params());
-    assert_error(Step::new(&x, 0, |x| Ok([net.call(&x, Mode::Train)]))?.run(&x), &["BatchNorm"]);
-    assert_error(net.call(&x.to_tensor(), Mode::Train).to_vec(), &["BatchNorm"]);
+    assert_error(Step::new(&x, 0, |x| Ok([net.call(&x, Mode::Train)]))?.run(&x), &["batch norm", "2 rows"]);
+    assert_error(net.call(&x.to_tensor(), Mode::Train).to_vec(), &["batch norm", "2 rows"]);
     assert_same_bits("statistics", &all_values(&net.params()), &before);
     Ok(())
 }
