@@ -136,10 +136,13 @@ impl Timing {
 
     fn print(&self, name: &str, peak: Option<f64>) {
         let rate = self.operations / self.median();
-        let share = peak.map_or("-".into(), |peak| format!("{:.0}%", 100.0 * rate / peak));
+        // A workload of several programs has no count of its arithmetic.
+        let rate = Some(rate).filter(|&rate| rate > 0.0);
+        let share = rate.zip(peak).map_or("-".into(), |(rate, peak)| format!("{:.0}%", 100.0 * rate / peak));
+        let rate = rate.map_or("-".into(), |rate| format!("{:.1}", rate / 1e9));
         let [median, fastest] = [self.median(), self.rounds[0]].map(|seconds| seconds * 1e6);
-        let (rate, count, start) = (rate / 1e9, self.kernel_count, self.start * 1e3);
-        println!("{name:<21}{median:>11.2}{fastest:>11.2}{rate:>11.1}{share:>11}{count:>11}{start:>11.1}");
+        let (count, start) = (self.kernel_count, self.start * 1e3);
+        println!("{name:<21}{median:>11.2}{fastest:>11.2}{rate:>11}{share:>11}{count:>11}{start:>11.1}");
         for (number, KernelTiming { text, seconds, operations }) in (1..).zip(&self.kernels) {
             let rate = if *operations > 0.0 { format!("{:.1}", operations / seconds / 1e9) } else { String::new() };
             let more = match text.lines().count() - 1 {
